@@ -3,11 +3,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --dist worksteal
 
-.PHONY: demo test lint full icarus
+.PHONY: demo test lint full lowest icarus
 
 demo: .venv/.base
 	$(BIN)/nearmem demo
 
+# The tests of nearmem.torch are skipped unless PyTorch is installed in .venv, since it is large.
 test: .venv/.dev icarus
 	$(PYTEST)
 
@@ -18,10 +19,17 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 # Full sizes: the docs' commands, every benchmark, place and route, proofs, mutations. Takes hours.
-full: test
+full: test lowest
 	$(BIN)/python -m pytest -m full -s
 	NEARMEM_COCOTB_SIM=verilator $(PYTEST) tests/cocotb
 	$(BIN)/python -m tests.mutations
+
+# The tests again, with each dependency at the lowest version that pyproject.toml allows.
+lowest: .venv/.dev icarus
+	rm -rf build/lowest
+	$(BIN)/uv venv --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --python build/lowest --resolution lowest-direct --editable '.[fpga,test]'
+	build/lowest/bin/python -m pytest -n auto --dist worksteal
 
 icarus:
 	@command -v iverilog >/dev/null || sh .ci/install-icarus

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock
 
 from nearmem.host_driver import progress
 
@@ -30,9 +29,11 @@ def cached(kind: str, inputs: Iterable[str | Path], build: Callable[[Path], None
     A Path among the inputs counts by its name and content. Processes that want the same entry
     wait for the one that builds it.
     """
-    name = f"{kind}-{_fingerprint(inputs)[:24]}"
+    name = f"{kind}-{fingerprint(inputs)[:24]}"
     if _is_intact(cache_folder() / name):
         return cache_folder() / name
+    from filelock import FileLock  # slow to import, and a hit needs no lock
+
     entry = _writable(cache_folder()) / name
     with FileLock(entry.with_name(f"{name}.lock")):
         if not _is_intact(entry):
@@ -49,7 +50,7 @@ def cached(kind: str, inputs: Iterable[str | Path], build: Callable[[Path], None
     return entry
 
 
-def _fingerprint(inputs: Iterable[str | Path]) -> str:
+def fingerprint(inputs: Iterable[str | Path]) -> str:
     digest = hashlib.sha256()
     for each in inputs:
         parts = (
@@ -61,7 +62,7 @@ def _fingerprint(inputs: Iterable[str | Path]) -> str:
 
 
 def _seal(entry: Path) -> str:
-    return _fingerprint(p for p in sorted(entry.rglob("*")) if p.is_file() and p.name != _SEAL)
+    return fingerprint(p for p in sorted(entry.rglob("*")) if p.is_file() and p.name != _SEAL)
 
 
 def _is_intact(entry: Path) -> bool:

@@ -34,7 +34,7 @@ class Checkpoint:
         self._next_s = 0.0
 
     def is_due(self) -> bool:
-        """True often enough to lose little, and seldom enough to take under 5% of the time."""
+        """Whether to save now: as often as possible, while saving takes under 5% of the time."""
         return self.path is not None and time.monotonic() >= self._next_s
 
     def save(self, state: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> None:
@@ -68,7 +68,10 @@ class Checkpoint:
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
-    """In words. A key that only one side has was added by a later release, and does not count."""
+    """A phrase for each key that differs.
+
+    A key that only one side has was added by a later release, and does not count.
+    """
     found = []
     for key in sorted(old.keys() & new.keys()):
         if isinstance(old[key], dict) and isinstance(new[key], dict):

@@ -41,3 +41,15 @@ def task(description: str, total: float | None = None) -> Iterator[Advance]:
 def note(text: str) -> None:
     """One line for the user, such as what a file turned out to hold."""
     _listener.get().note(text)
+
+
+def duration(time_s: float) -> str:
+    """A rough length of time, in the unit that a person would choose."""
+    if time_s < 100:
+        return f"{max(1, time_s):.0f} s"
+    if time_s < 7200:
+        return f"{time_s / 60:.0f} min"
+    days = time_s / 86400
+    if days < 3:
+        return f"{time_s / 3600:.1f} hours"
+    return f"{days:.0f} days" if days < 730 else f"{days / 365:,.0f} years"

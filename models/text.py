@@ -1,6 +1,5 @@
 """Text as people save and type it."""
 
-import codecs
 import difflib
 import re
 import tomllib
@@ -12,9 +11,18 @@ from typing import Any
 from nearmem.models.errors import InputError
 
 TEXT_BYTES = 16 << 20
+EXPECTED_TEXT = (
+    "expected text in UTF-8, UTF-16 with a byte-order mark, or Windows-1252; "
+    "if it is text and is whole, save it as UTF-8"
+)
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 # What a web page or a word processor does to text that is copied from it.
-_CODE_FENCE = re.compile(r"^[ \t]*```\w*[ \t]*$", re.MULTILINE)
-_TYPOGRAPHY = str.maketrans("\xa0\u202f“”‘’−", "  \"\"''-")
+_COPYING_FAULTS = {
+    "```|~~~": "remove the code fence, at the top and at the bottom",
+    "[“”„‘’«»]": 'replace the typographic quotes with plain ones, "',
+    "[\xa0\u202f]": "replace the no-break spaces with plain ones",
+    "[−–]": "replace the typographic minus sign with a plain one, -",
+}
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
@@ -30,25 +38,22 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}; {advice}")
 
 
-def encoding_of(head: bytes) -> str:
-    """The codec for a file that starts with `head`. Decoding with it drops any byte-order mark."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # UTF-16 without a mark: mostly-ASCII text has a zero in every other byte, and only there.
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) // 4 and min(even, odd) <= len(head) // 100:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+def decode(raw: bytes, name: object) -> tuple[str, str]:
+    """A file's text with plain line ends, and the name of its encoding."""
+    from charset_normalizer import from_bytes
+
+    # With no sample to judge by, the library takes the first encoding in which all the bytes are
+    # valid. Its statistics are meant for prose, and take some tables in UTF-8 for another encoding.
+    match = from_bytes(
+        raw, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise InputError(f"{name}: {EXPECTED_TEXT}")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n"), match.encoding
 
 
 def printable(text: str) -> str:
-    """With escapes for what would steer a terminal, or could not be encoded."""
+    """Escapes the characters that would steer a terminal, or could not be encoded."""
     return "".join(c if c.isprintable() or c in "\n\t\xa0" else repr(c)[1:-1] for c in text)
 
 
@@ -62,10 +67,9 @@ def read_text(path: Path, most_bytes: int = TEXT_BYTES) -> str:
         raise InputError(f"{path}: {error.strerror}") from None
     if len(raw) > most_bytes:
         raise InputError(f"{path}: expected a text file of at most {most_bytes >> 20} MiB")
-    try:
-        return raw.decode(encoding_of(raw)).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: expected a text file") from None
+    if "\0" in (text := decode(raw, path)[0]):
+        raise InputError(f"{path}: {EXPECTED_TEXT}")
+    return text
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class TomlFile:
     path: Path
     text: str
     values: dict[str, Any]
-    """With every key in lower case."""
+    """The keys are in lower case."""
 
     def at(self, key: str) -> str:
         """The file and, where it can be told, the line of a dotted key."""
@@ -96,10 +100,7 @@ class TomlFile:
 def read_toml(path: Path) -> TomlFile:
     text = read_text(path)
     try:
-        try:
-            values = tomllib.loads(text)
-        except tomllib.TOMLDecodeError:
-            values = tomllib.loads(text := _CODE_FENCE.sub("", text).translate(_TYPOGRAPHY))
+        values = tomllib.loads(text)
         if not values:
             raise InputError(f"{path}: the file is empty; expected TOML's key = value")
         return TomlFile(path, text, _lowered(path, values))
@@ -130,12 +131,15 @@ def _lowered(path: Path, table: dict[str, Any]) -> dict[str, Any]:
 def _not_toml(path: Path, text: str, reason: str) -> InputError:
     if not (place := re.search(r" \(at line (\d+), column \d+\)", reason)):
         return InputError(f"{path}: expected TOML: {reason}")
-    line = text.split("\n")[int(place[1]) - 1].strip()[:80]
+    line = text.split("\n")[int(place[1]) - 1].strip(" \t")
     advice = reason[: place.start()]
-    if re.search(r"=\s*-?\d+,\d", line):
+    code = line.partition("#")[0]
+    if copied := [cure for sign, cure in _COPYING_FAULTS.items() if re.search(sign, code)]:
+        advice = ", and ".join(copied)
+    elif re.search(r"=\s*-?\d+,\d", line):
         advice = "write numbers with a decimal point and no commas"
     elif re.search(r"=\s*[^\W\d]", line) and advice == "Invalid value":
         advice = "put text in quotes, and true or false in lower case"
     elif "\\" in line:
         advice += "; put a path with backslashes in single quotes"
-    return InputError(f"{path}, line {place[1]}: expected TOML, but found {line!r}: {advice}")
+    return InputError(f"{path}, line {place[1]}: expected TOML, but found {line[:80]!r}: {advice}")

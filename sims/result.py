@@ -1,5 +1,6 @@
 """What a command that simulates gives back."""
 
+import functools
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
@@ -7,13 +8,11 @@ from importlib import metadata
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nearmem.host_driver.timeline import Timeline
-from nearmem.models.errors import MismatchError
+from nearmem.models.reference.comparison import Arrays
 
 SCHEMA = 1
-Arrays = Mapping[str, NDArray[Any]]
 
 
 @dataclass(kw_only=True)
@@ -24,17 +23,21 @@ class Run:
     engine: str
     verified: bool | None = None
     digest: str | None = None
-    """Taken from `arrays`, if there are any."""
+    """A hash of `arrays`, unless it is given."""
     time_s: float | None
+    not_run: str | None = None
+    """Why the run could not be made, such as a table that does not fit. `time_s` is then None."""
     breakdown_s: dict[str, float] = field(default_factory=dict)
     link_bytes: int | None = None
     energy_j: float | None = None
+    """The sum of `energy_parts_j`, unless it is given."""
+    energy_parts_j: dict[str, float] = field(default_factory=dict)
     metrics: dict[str, float | None] = field(default_factory=dict)
     counters: dict[str, int | None] = field(default_factory=dict)
     rtl_cycles: int = 0
     wall_s: float = 0.0
     bottleneck: str | None = None
-    """In words, for a person."""
+    """A sentence on what limits the run."""
     rtl_parts: list[str] = field(default_factory=list)
     modelled_parts: list[str] = field(default_factory=list)
     history: list[dict[str, float | None]] = field(default_factory=list)
@@ -50,25 +53,36 @@ class Run:
     def __post_init__(self) -> None:
         if self.arrays and self.digest is None:
             self.digest = digest_of(self.arrays)
+        if self.energy_parts_j and self.energy_j is None:
+            self.energy_j = sum(self.energy_parts_j.values())
 
     def to_json(self) -> dict[str, Any]:
         return {each.name: _plain(getattr(self, each.name)) for each in fields(self) if each.repr}
 
 
+@functools.cache
+def version_of(package: str) -> str:
+    return metadata.version(package)
+
+
 def _versions() -> dict[str, str]:
-    return {name: metadata.version(name) for name in ("nearmem", "amaranth", "numpy", "ziglang")}
+    return {name: version_of(name) for name in ("nearmem", "amaranth", "numpy", "ziglang")}
 
 
 @dataclass(kw_only=True)
 class Result:
     command: str
     config: dict[str, Any]
-    """Enough to repeat the run."""
+    """All settings and the whole machine, which are enough to repeat the run."""
     runs: list[Run]
     verdict: str = ""
     """The answer in a sentence or two."""
+    remarks: list[str] = field(default_factory=list)
+    """Sentences that qualify the answer: an option had no effect, a model is out of its range."""
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     """Rows that compare the runs, by title."""
+    sensitivity: list[dict[str, Any]] = field(default_factory=list)
+    """With `--sensitivity`: for each compared figure, the range of the winner's gains."""
     versions: dict[str, str] = field(default_factory=_versions)
 
     def __iter__(self) -> Iterator[Run]:
@@ -84,7 +98,9 @@ class Result:
             "config": _plain(self.config),
             "versions": self.versions,
             "verdict": self.verdict,
+            "remarks": list(self.remarks),
             "tables": _plain(self.tables),
+            "sensitivity": _plain(self.sensitivity),
             "runs": [run.to_json() for run in self.runs],
         }
 
@@ -97,26 +113,6 @@ def digest_of(arrays: Arrays) -> str:
         little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
         digest.update(little.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
-
-
-def require_same_bits(what: str, ours: Arrays, reference: Arrays) -> None:
-    """Raises MismatchError, naming the first value of `ours` that differs from the reference's."""
-    if set(ours) != set(reference):
-        raise MismatchError(f"{what}: got {sorted(ours)}, but expected {sorted(reference)}")
-    for name in sorted(ours):
-        got, expected = np.ascontiguousarray(ours[name]), np.ascontiguousarray(reference[name])
-        if (got.shape, got.dtype) != (expected.shape, expected.dtype):
-            raise MismatchError(
-                f"{what}: {name} is {got.dtype}{list(got.shape)}, "
-                f"but the reference's is {expected.dtype}{list(expected.shape)}"
-            )
-        wrong = np.argwhere(got.view(f"u{got.itemsize}") != expected.view(f"u{got.itemsize}"))
-        if len(wrong):
-            first = tuple(wrong[0].tolist())
-            raise MismatchError(
-                f"{what}: {len(wrong)} of {got.size} values of {name} differ from the reference; "
-                f"{name}{list(first)} is {got[first].item()!r}, not {expected[first].item()!r}"
-            )
 
 
 def _plain(value: Any) -> Any:

@@ -1,21 +1,29 @@
 """What every experiment is told, besides its own job."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nearmem.host_driver import progress
 from nearmem.host_driver.checkpoint import Checkpoint
+from nearmem.models import arguments
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine
-from nearmem.models.text import unknown
+from nearmem.sims.identity import identity
 from nearmem.sims.native.options import NativeOptions
 
 ENGINES = ("rtl", "model", "board")
 _LONG_RUN_S = 60
+
+
+class Parts(NamedTuple):
+    """What ran as RTL, and what was modelled."""
+
+    rtl: list[str]
+    modelled: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +31,7 @@ class Setup:
     machine: Machine = field(default_factory=Machine)
     engine: str = "rtl"
     seed: int = 0
+    """None may be given, and is replaced by a fresh seed."""
     verify: bool = True
     timing_only: bool = False
     checkpoints: Path | None = None
@@ -32,53 +41,88 @@ class Setup:
     native: NativeOptions = field(default_factory=NativeOptions)
 
     def __post_init__(self) -> None:
-        if self.engine not in ENGINES:
-            raise unknown("engine", self.engine, ENGINES)
+        checked = {
+            "engine": arguments.choice("engine", self.engine, ENGINES),
+            "seed": arguments.seed(self.seed),
+            "verify": arguments.switch("verify", self.verify),
+            "timing_only": arguments.switch("timing_only", self.timing_only),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
         if self.timing_only and self.engine != "model":
             raise InputError("--timing-only skips the values, so it needs --engine model")
         if (self.engine == "board") != (self.port is not None):
             raise InputError("--engine board and --port DEVICE go together")
         if self.native.waves and self.engine != "rtl":
             raise InputError("--waves needs --engine rtl")
-        if not 0 <= self.seed < 2**32:
-            raise InputError(f"seed {self.seed}: expected 0 to {2**32 - 1}")
 
     @property
     def verifies(self) -> bool:
         """Whether there are numbers from RTL to compare with the reference."""
         return self.verify and self.engine != "model"
 
+    def parts(self, block: str, *surroundings: str) -> Parts:
+        if self.engine == "model":
+            return Parts([], [block, *surroundings])
+        return Parts([block], [*surroundings])
+
     def config(self, **job: Any) -> dict[str, Any]:
         """A result's `config`, given the experiment's own settings."""
         common = {"engine": self.engine, "seed": self.seed, "timing_only": self.timing_only}
         return {**job, **common, "machine": self.machine.model_dump()}
 
-    def checkpoint(self, run: str, job: Mapping[str, Any]) -> Checkpoint:
-        """`job` is the run's own settings, with a fingerprint of its data."""
-        path = self.checkpoints and self.checkpoints / f"{run}.checkpoint"
-        return Checkpoint(path, self.config(**job))
+    def checkpoint(
+        self,
+        run: str,
+        job: Mapping[str, Any],
+        *,
+        code: Iterable[object] = (),
+        files: Mapping[str, Path] = {},
+    ) -> Checkpoint:
+        """`job` is the run's own settings, with a fingerprint of its data.
 
-    def announce(self, run: str, estimate_s: float) -> None:
-        """Warns of a long RTL run before it starts."""
+        `code` holds the run's classes, such as its policy, and `files` what else it reads; see
+        `identity`.
+        """
+        if self.checkpoints is None:
+            return Checkpoint()
+        path = self.checkpoints / f"{run}.checkpoint"
+        return Checkpoint(path, identity(self.config(**job), files=files, code=code))
+
+    def announce(self, run: str, estimate_s: float, model_estimate_s: float = 0) -> None:
+        """Warns of a long run before it starts. The estimates are of wall time, by engine."""
         if self.engine == "rtl" and estimate_s > _LONG_RUN_S:
-            minutes = estimate_s / 60
-            length = f"{minutes / 60:.1f} hours" if minutes > 120 else f"{minutes:.0f} min"
             progress.note(
-                f"{run} will take roughly {length} in RTL. "
+                f"{run} will take roughly {progress.duration(estimate_s)} in RTL. "
                 "--engine model gives the same numbers sooner, with time from a fitted model."
+            )
+        elif self.engine == "model" and model_estimate_s > _LONG_RUN_S:
+            progress.note(
+                f"{run} will take roughly {progress.duration(model_estimate_s)}, "
+                "even with --engine model."
             )
 
 
 class Stopwatch:
     """Sums the wall time of the blocks that it times, for a run's `wall_s`."""
 
+    _paused_s = 0.0
+
     def __init__(self) -> None:
         self.total_s = 0.0
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        start_s = time.perf_counter()
+        start_s = time.perf_counter() - Stopwatch._paused_s
         try:
             yield
         finally:
-            self.total_s += time.perf_counter() - start_s
+            self.total_s += time.perf_counter() - Stopwatch._paused_s - start_s
+
+    @staticmethod
+    @contextmanager
+    def paused() -> Iterator[None]:
+        """Stops every stopwatch, for one-time work that is no part of a run."""
+        with (pause := Stopwatch()).running():
+            yield
+        Stopwatch._paused_s += pause.total_s

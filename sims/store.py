@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -91,7 +92,9 @@ def _require_same_run(old: dict[str, Any], new: dict[str, Any], folder: Path) ->
 class _StoredRun(BaseModel):
     name: str
     time_s: float | None
+    not_run: str | None = None
     breakdown_s: dict[str, float | None]
+    energy_parts_j: dict[str, float | None] = {}
     metrics: dict[str, Any]
     counters: dict[str, Any] = {}
     history: list[dict[str, float | None]] = []
@@ -105,6 +108,8 @@ class _StoredResult(BaseModel):
     command: str
     config: dict[str, Any]
     runs: list[_StoredRun]
+    verdict: str = ""
+    remarks: list[str] = []
     tables: dict[str, list[dict[str, Any]]] = {}
 
 
@@ -120,12 +125,19 @@ class _StoredSweep(BaseModel):
     points: list[_StoredPoint]
 
 
+def _finite(text: str) -> float | None:
+    """Other tools write NaN and Infinity into JSON. Both mean a missing figure, as null does."""
+    return value if math.isfinite(value := float(text)) else None
+
+
 def load_result(path: Path) -> dict[str, Any]:
     """A saved result or sweep, as JSON. `path` is the file, or the folder that holds it."""
     if path.is_dir():
         path /= _SWEEP if (path / _SWEEP).exists() else RESULT
     try:
-        document = json.loads(read_text(path, _MOST_BYTES))
+        document = json.loads(
+            read_text(path, _MOST_BYTES), parse_float=_finite, parse_constant=_finite
+        )
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path}: expected a result in JSON: {error}") from None
     if not isinstance(document, dict) or "schema" not in document:

@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import tests
 from nearmem.cli.main import main
 from nearmem.sims.native.options import BACKENDS
+
+pytest_plugins = ["tests.fixtures.dma", "tests.fixtures.dpu"]
 
 settings.register_profile(
     "seeded",
@@ -31,6 +34,11 @@ def data():
     if not (folder := os.environ.get("NEARMEM_DATA")):
         pytest.skip("needs real data sets: NEARMEM_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return tests.need_torch()
 
 
 @pytest.fixture(params=BACKENDS)

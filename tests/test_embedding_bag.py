@@ -1,9 +1,14 @@
 """`nearmem.embedding_bag` on the RTL, against PyTorch's rules. PyTorch itself is optional."""
 
+import copy
 import hashlib
+import inspect
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import nearmem
 from nearmem import InputError, embedding_bag
@@ -97,6 +102,12 @@ def test_the_last_offset():
     assert pooled([[0, 1], [2, 3]], ROWS, mode="sum", include_last_offset=True) == [3, 7]
 
 
+@pytest.mark.parametrize(("mode", "expected"), [("sum", 5), ("mean", 2.5), ("max", 3)])
+def test_the_last_bag_ends_at_the_last_offset(mode, expected):
+    weight = [[2.0], [3.0], [100.0]]
+    assert pooled([0, 1, 2], weight, [0, 2], mode=mode, include_last_offset=True) == [expected]
+
+
 @pytest.mark.parametrize("engine", ["rtl", "model"])
 @pytest.mark.parametrize(
     ("input", "offsets", "bags"), [([], [], 0), ([1], [], 0), ([], [0], 1), ([[], []], None, 2)]
@@ -144,15 +155,15 @@ def test_only_the_rows_used_are_read():
         ({"offsets": [], "include_last_offset": True}, "needs at least one"),
         ({"weight": np.ones((5, 1))}, "weight is float64"),
         ({"weight": ROWS.ravel()}, "expected a matrix"),
-        ({"weight": np.ones((5, 4097), np.float32)}, "expected 1 to 4,096"),
+        ({"weight": np.ones((5, 4097), np.float32)}, "1 to 4,096"),
         ({"weight": np.ones((5, 8), np.uint8)}, "scale and bias"),
         ({"mode": "summ"}, "sum"),
         ({"mode": "max", "sparse": True}, "takes neither"),
         ({"per_sample_weights": [1, 2]}, "need mode 'sum', not 'mean'"),
         ({"per_sample_weights": [1], "mode": "sum"}, r"shape \(1,\), but input has \(2,\)"),
-        ({"padding_idx": 5}, "expected -5 to 4"),
-        ({"max_norm": -1}, "expected a number above 0"),
-        ({"ranks": 0}, "ranks 0"),
+        ({"padding_idx": 5}, "from -5 to 4"),
+        ({"max_norm": -1}, "expected a number of at least 0"),
+        ({"ranks": 0}, "ranks.* 0"),
     ],
 )
 def test_bad_arguments(changes, message):
@@ -160,12 +171,87 @@ def test_bad_arguments(changes, message):
         embedding_bag(**{"input": [0, 1], "weight": ROWS, "offsets": [0]} | changes)
 
 
+ODD_VALUES = [
+    None, True, -1, 0, 1, 2.0, 0.5, 10**400, np.nan, np.inf, 1j, "", "sum", b"1", [], [[]], [0], {},
+    {"a": 1}, [None], ["0"], [[1e300]], [10**400], object(), np.int8(1), np.float32(2), np.array(1),
+    np.array([0, 1]), np.zeros((0, 1), np.float32), np.zeros((5, 0), np.float32), np.ones([1] * 3),
+    np.array([2**63], np.uint64), ROWS.astype(">f4"), np.zeros(0, "i4,i4"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("name", [*inspect.signature(embedding_bag).parameters])
+def test_no_argument_raises_anything_but_an_input_error(name):
+    usual = {"input": [0, 1], "offsets": [0], "mode": "sum", "max_norm": 9, "engine": "model"}
+    for value in ODD_VALUES:
+        with suppress(InputError):
+            out = embedding_bag(**{"weight": ROWS.copy(), **usual, name: copy.copy(value)})
+            assert out.values.dtype == np.float32
+
+
+@st.composite
+def calls(draw):
+    """Arguments that PyTorch accepts, as arrays."""
+    rows, dim = draw(st.integers(1, 6)), draw(st.sampled_from([1, 37]))
+    rng = np.random.default_rng(draw(st.integers(0, 99)))
+    mode = draw(st.sampled_from(["sum", "mean", "max"]))
+    shape = draw(st.tuples(st.integers(0, 9)) | st.tuples(st.integers(1, 3), st.integers(1, 3)))
+    kind = draw(st.sampled_from([np.int32, np.int64]))
+    call = {
+        "input": rng.integers(rows, size=shape).astype(kind),
+        "weight": np.asarray(rng.normal(size=(rows, dim)), np.float32, draw(st.sampled_from("CF"))),
+        "mode": mode,
+        "max_norm": draw(st.sampled_from([None, None, 0, 0.5, 7])),
+        "norm_type": draw(st.sampled_from([2, 1, 0.5, 3, np.inf])),
+        "scale_grad_by_freq": mode != "max" and draw(st.booleans()),
+        "sparse": mode != "max" and draw(st.booleans()),
+        "include_last_offset": draw(st.booleans()),
+        "padding_idx": draw(st.none() | st.integers(-rows, rows - 1)),
+    }
+    if len(shape) == 1:  # with at least one bag, as PyTorch can crash without any
+        later = st.lists(st.integers(0, shape[0]), min_size=call["include_last_offset"], max_size=4)
+        call["offsets"] = np.array([0, *sorted(draw(later))], kind)
+    if mode == "sum" and draw(st.booleans()):
+        call["per_sample_weights"] = rng.normal(size=shape).astype(np.float32)
+    return call
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch", reason="PyTorch is not installed: pip install torch")
+
+
+@settings(max_examples=200)
+@given(calls())
+def test_every_argument_agrees_with_pytorch(torch, call):
+    ours, theirs = (
+        {
+            k: torch.from_numpy(v).clone() if isinstance(v, np.ndarray) else v
+            for k, v in call.items()
+        }
+        for _ in range(2)
+    )
+    if call["include_last_offset"] and "offsets" in call:
+        # PyTorch's modes disagree about indices past the last offset. Its documentation puts them
+        # in no bag, so here they get one of their own, which is then dropped.
+        expected = torch.nn.functional.embedding_bag(**theirs | {"include_last_offset": False})[:-1]
+    else:
+        expected = torch.nn.functional.embedding_bag(**theirs)
+    values = embedding_bag(**ours, engine="model").values
+    assert (values.shape, values.tobytes()) == (expected.shape, expected.numpy().tobytes())
+    assert torch.equal(ours["weight"], theirs["weight"])
+
+
+def test_odd_tensors_raise_an_input_error(torch):
+    ones = torch.ones(5, 2)
+    for weight in ones.bfloat16(), ones.to_sparse(), ones.to("meta"), ones[:1].expand(5, 2):
+        with pytest.raises(InputError, match="weight"):
+            embedding_bag([[0, 1]], weight, max_norm=1, engine="model")
+    half = embedding_bag([[0]], 4 * torch.ones(1, 1).half(), max_norm=1, engine="model")
+    assert half.values.tolist() == [[1]]
+
+
 @pytest.mark.full
 class TestBesidePyTorch:
-    @pytest.fixture
-    def torch(self):
-        return pytest.importorskip("torch")
-
     def same(self, torch, **arguments):
         def tensors():
             return {

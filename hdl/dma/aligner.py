@@ -6,10 +6,10 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.dma.channels import LENGTH, Channel, fires
-from nearmem.hdl.dma.fifo import Fifo
+from nearmem.hdl.dma.channels import LENGTH
 from nearmem.hdl.dma.interface import PAGE_BYTES
-from nearmem.hdl.lib.axi import Port
+from nearmem.hdl.lib.fifo import Fifo
+from nearmem.hdl.lib.streams import Channel, Port, fires
 
 _OUTPUT_BEATS = 2
 
@@ -21,7 +21,7 @@ def last_beat(first_lane: Value, length: Value) -> Value:
 
 
 class Aligner(wiring.Component):
-    """For each job, takes one packet from `i` and gives one to `o`, at a beat a cycle.
+    """Takes one packet from `i` and gives one to `o` for each job, at a beat a cycle.
 
     The job's `size` bytes start at `in_lane` of the first beat in, and at `out_lane` of the
     first beat out. In each beat out they lie from `first_lane` to `last_lane`. With `discard`,

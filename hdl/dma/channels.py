@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Shape, Value
-from amaranth.lib import data, enum, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.hdl import Cat, Value
+from amaranth.lib import data, enum
 
 from nearmem.hdl.dma.interface import (
     DESCRIPTORS_IN_FLIGHT,
@@ -14,7 +13,7 @@ from nearmem.hdl.dma.interface import (
     Fault,
     Queue,
 )
-from nearmem.hdl.lib.axi import Port
+from nearmem.hdl.lib.streams import Channel
 
 FAULT_BITS = len(Fault)
 LENGTH = range(PAGE_BYTES + 1)
@@ -23,30 +22,6 @@ SLOT_BITS = (DESCRIPTORS_IN_FLIGHT - 1).bit_length()
 SLOTS = len(Queue) * DESCRIPTORS_IN_FLIGHT
 QUEUE = range(len(Queue))
 PAGE_BITS = (PAGE_BYTES - 1).bit_length()
-
-
-class Channel(wiring.Signature):
-    """A stream under the rules of `amaranth.lib.stream`, with a member for each field.
-
-    One wide payload would have compiled simulators pack and unpack it at every hop.
-    """
-
-    def __init__(self, **fields: Any) -> None:
-        self.fields = fields
-        members = {name: Out(shape) for name, shape in fields.items()}
-        super().__init__({"valid": Out(1), "ready": In(1), **members})
-
-    def bits(self, field: str) -> int:
-        return int(Shape.cast(self.fields[field]).width)
-
-    def copy(self, target: Port, source: Port) -> list[Any]:
-        """Assignments of each field."""
-        return [getattr(target, name).eq(getattr(source, name)) for name in self.fields]
-
-
-def fires(port: Port) -> Value:
-    transfer: Value = port.valid & port.ready
-    return transfer
 
 
 def bit_at(position: Value, bit: Value | int = 1) -> Value:

@@ -5,9 +5,9 @@ from typing import Any
 from amaranth.hdl import Cat, Const, Value
 from amaranth.lib import wiring
 
-from nearmem.hdl.dma.channels import Channel
 from nearmem.hdl.dma.interface import DEVICE_ADDRESS_BITS
-from nearmem.hdl.lib.axi import BURST_INCR, AxiSignature, Port
+from nearmem.hdl.lib.axi import BURST_INCR, AxiSignature
+from nearmem.hdl.lib.streams import Channel, Port
 
 
 def device_port(data_bits: int) -> AxiSignature:

@@ -10,7 +10,7 @@ from nearmem.hdl.dma.channels import QUEUE, SLOT_BITS, SLOTS, bit_at, fill_chann
 from nearmem.hdl.dma.indices import BLOCK_BITS, ENTRY_BITS, INDEX_LIST
 from nearmem.hdl.dma.interface import DESCRIPTOR, Fault, Queue
 from nearmem.hdl.dma.walker import JOB
-from nearmem.hdl.lib.axi import Port
+from nearmem.hdl.lib.streams import Port
 
 _WORD_BITS = 64
 
@@ -20,12 +20,14 @@ class Dispatcher(wiring.Component):
     its `index_list` as early as can be, and for its `job` when the one before has been walked.
 
     It visits a queue a cycle. Neither output waits: `listing` and `walking` have a bit for each
-    queue that could not take one now. A faulty descriptor becomes a job without rows.
+    queue that could not take one now. A faulty descriptor becomes a job without rows. A queue's
+    bit in `clear` makes slot 0 its next.
     """
 
     fill: Port
     listing: Signal
     walking: Signal
+    clear: Signal
     index_list: Port
     job: Port
 
@@ -36,6 +38,7 @@ class Dispatcher(wiring.Component):
                 "fill": In(fill_channel(data_bits)),
                 "listing": In(len(Queue)),
                 "walking": In(len(Queue)),
+                "clear": In(len(Queue)),
                 "index_list": Out(INDEX_LIST),
                 "job": Out(JOB),
             }
@@ -46,7 +49,7 @@ class Dispatcher(wiring.Component):
         # A bit for each slot whose descriptor awaits its first reading, and its second.
         arrived, listed = Signal(SLOTS), Signal(SLOTS)
         # Each queue's next slot for either; they rotate, with the visited queue's at the bottom.
-        to_list, to_walk = (Signal(len(Queue) * SLOT_BITS) for _ in range(2))
+        to_list, to_walk = Signal(len(Queue) * SLOT_BITS), Signal(len(Queue) * SLOT_BITS)
         turn, is_awake = Signal(QUEUE), (arrived | listed).any()
         list_slot, walk_slot = (Cat(slots[:SLOT_BITS], turn) for slots in (to_list, to_walk))
         walks = listed.bit_select(walk_slot, 1) & ~self.walking.bit_select(turn, 1)
@@ -54,13 +57,17 @@ class Dispatcher(wiring.Component):
 
         is_list = Signal()
         m.d.sync += [job.valid.eq(walks), is_list.eq(lists)]
+        cleared = self.clear.replicate(2).bit_select(turn, len(Queue))
+        kept = ~Cat(bit.replicate(SLOT_BITS) for bit in cleared)
+        kept_to_list, kept_to_walk = to_list & kept, to_walk & kept
+        m.d.sync += [to_list.eq(kept_to_list), to_walk.eq(kept_to_walk)]
         with m.If(is_awake | fill.valid):
             new = bit_at(slot_of(fill.route), fill.valid & fill.last)
             m.d.sync += [
                 arrived.eq(arrived & ~bit_at(list_slot, lists) | new),
                 listed.eq(listed & ~bit_at(walk_slot, walks) | bit_at(list_slot, lists)),
-                to_list.eq(Cat(to_list[SLOT_BITS:], to_list[:SLOT_BITS] + lists)),
-                to_walk.eq(Cat(to_walk[SLOT_BITS:], to_walk[:SLOT_BITS] + walks)),
+                to_list.eq(Cat(kept_to_list[SLOT_BITS:], kept_to_list[:SLOT_BITS] + lists)),
+                to_walk.eq(Cat(kept_to_walk[SLOT_BITS:], kept_to_walk[:SLOT_BITS] + walks)),
                 turn.eq(turn + 1),
                 job.queue.eq(turn),
                 job.slot.eq(walk_slot),

@@ -4,19 +4,11 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.dma.channels import (
-    FAULT_BITS,
-    FETCH,
-    QUEUE,
-    SLOT_BITS,
-    Channel,
-    Kind,
-    bit_at,
-    fill_channel,
-)
-from nearmem.hdl.dma.fifo import Ram
+from nearmem.hdl.dma.channels import FAULT_BITS, FETCH, QUEUE, ROUTE, Kind, bit_at, fill_channel
 from nearmem.hdl.dma.interface import INDEX_BLOCK_BYTES, INDEX_BYTES, Queue
-from nearmem.hdl.lib.axi import Port
+from nearmem.hdl.lib.fifo import Ram
+from nearmem.hdl.lib.pipeline import packed
+from nearmem.hdl.lib.streams import Channel, Port
 
 BLOCK_BITS = (INDEX_BLOCK_BYTES - 1).bit_length()
 ENTRY_BITS = (INDEX_BLOCK_BYTES // INDEX_BYTES - 1).bit_length()
@@ -78,7 +70,8 @@ class IndexFetcher(wiring.Component):
         visits = self.listing.any() & ~fetch.valid & ~lists.valid
         asks = visits & self.listing.bit_select(turn, 1) & has_room
 
-        rests, rest, new = Ram(m, _REST, len(Queue), "comb"), _REST.create(), _REST.create()
+        rests = Ram(m, _REST, len(Queue), "comb")
+        rest, new = _REST.create(path=("rest",)), _REST.create(path=("new",))
         rests.read(turn, rest)
         rests.write(Mux(lists.valid, lists.queue, turn), new, lists.valid | asks)
         m.d.comb += [
@@ -92,7 +85,7 @@ class IndexFetcher(wiring.Component):
         with m.If(asks):
             m.d.sync += [
                 fetch.address.eq(Cat(Const(0, BLOCK_BITS), rest.block)),
-                fetch.route.eq(Cat(Kind.INDEX, Const(0, SLOT_BITS), turn, count[:place_bits])),
+                fetch.route.eq(packed(ROUTE, kind=Kind.INDEX, queue=turn, note=count[:place_bits])),
                 self.on_device.eq(rest.on_device),
                 self.listing.eq(self.listing & ~bit_at(turn, rest.more == 0)),
                 count.eq(count + 1),
@@ -101,7 +94,7 @@ class IndexFetcher(wiring.Component):
 
 
 class IndexBuffer(wiring.Component):
-    """For each class of one direction, a ring of `blocks` blocks.
+    """Keeps a ring of `blocks` blocks for each class of one direction.
 
     They may come on `fill` in any order, and are read in the order of their lists.
     """

@@ -13,6 +13,7 @@ INDEX_BLOCK_BYTES = 64
 SEQUENCE_BITS = 16
 DESCRIPTORS_IN_FLIGHT = 8  # for each queue
 SMALLEST_TLP_LIMIT_BYTES = 128  # MPS and MRRS are encoded as this times a power of two
+SHORT_TAGS = 32  # PCIe's tags have five bits, unless the host enables extended ones
 
 # Where the bus addresses of peers' memories lie in the simulated machine.
 PEER_WINDOW = 1 << 56
@@ -33,7 +34,7 @@ class Queue(IntEnum):
 
     @property
     def prefix(self) -> str:
-        """Of the names of this queue's registers."""
+        """How the names of this queue's registers begin."""
         return self.name.lower()
 
 
@@ -84,6 +85,15 @@ COMPLETION = Record(
 RECORDS = (DESCRIPTOR, COMPLETION)
 
 _RINGS = "The four queues' rings, one after another, aligned to their joint size."
+_DOORBELL = (
+    "Descriptors submitted. A count that goes back, or is more than a ring ahead of those finished,"
+    " is refused with SLVERR, as is any count while the queue is halted or being reset."
+)
+
+
+def _for_each_queue(name: str, doc: str) -> Field:
+    return Field(name, len(Queue), f"A bit for each queue. {doc}")
+
 
 REGISTERS = RegisterMap(
     "dma",
@@ -108,7 +118,7 @@ REGISTERS = RegisterMap(
             Register(f"{queue.prefix}_{name}", access, doc, SEQUENCE_BITS)
             for queue in Queue
             for name, access, doc in (
-                ("doorbell", Access.CONFIG, "Descriptors submitted."),
+                ("doorbell", Access.CONFIG, _DOORBELL),
                 ("completed", Access.STATUS, "Descriptors finished."),
             )
         ),
@@ -120,5 +130,34 @@ REGISTERS = RegisterMap(
         counter("write_bytes", "What they carried."),
         counter("read_stall_cycles", "Cycles in which a read waited for a tag or for room."),
         counter("stray_completions", "Completions for no outstanding read, which are dropped."),
+        Register(
+            "control",
+            Access.CONFIG,
+            "What the engine may do. Each bit is 1 after a reset, and may change at any time.",
+            [
+                Field(
+                    "enable", 1, "At 0 it fetches no descriptor, and finishes the rest.", reset=1
+                ),
+                Field("bus_master", 1, "At 0 it starts no TLP, and busy queues halt.", reset=1),
+                Field("extended_tags", 1, "At 0 it uses only the tags below 32.", reset=1),
+            ],
+        ),
+        Register(
+            "queue_reset",
+            Access.COMMAND,
+            "A bit for each queue. The queue finishes the descriptors that it has fetched, forgets "
+            "the others, and counts from 0 again.",
+            len(Queue),
+        ),
+        Register(
+            "queue_status",
+            Access.STATUS,
+            "The end of a queue's reset clears all of its bits.",
+            [
+                _for_each_queue("resetting", "It may still write to memory."),
+                _for_each_queue("halted", "It lost its work. No queue sends until it is reset."),
+                _for_each_queue("refused", "A doorbell was refused."),
+            ],
+        ),
     ],
 )

@@ -5,21 +5,21 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from nearmem.hdl.dma import tlp
-from nearmem.hdl.dma.channels import REQUEST, Kind, fires
-from nearmem.hdl.dma.fifo import Fifo
-from nearmem.hdl.dma.lander import Lander
-from nearmem.hdl.dma.matcher import READ, Matcher
+from nearmem.hdl.dma.channels import REQUEST
+from nearmem.hdl.dma.completion_checker import READ, CompletionChecker
+from nearmem.hdl.dma.device_writer import DeviceWriter
 from nearmem.hdl.dma.requester import Requester
 from nearmem.hdl.dma.tags import TagRing
-from nearmem.hdl.lib.axi import Port
+from nearmem.hdl.lib.fifo import Fifo
+from nearmem.hdl.lib.streams import Port, fires
 from nearmem.models.machine.dma import DmaConfig
 
 
 class Reader(wiring.Component):
-    """request → requester → link → matcher → lander → device memory, around a ring of tags.
+    """request → requester → link → checker → device_writer → device memory, around a ring of tags.
 
     Completions go straight to their place, in whatever order they come, so there is no reorder
-    buffer. `requester` and `lander` have the remaining ports.
+    buffer. `requester` and `device_writer` have the remaining ports.
     """
 
     request: Port
@@ -40,37 +40,36 @@ class Reader(wiring.Component):
         )
         self.ring = TagRing(config.tags)
         self.requester = Requester(config.tags)
-        self.lander = Lander(data_bits=config.data_bits, bursts=config.device_bursts)
+        self.device_writer = DeviceWriter(data_bits=config.data_bits, bursts=config.device_bursts)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         m.submodules.requests = requests = Fifo(REQUEST, 2)
         m.submodules.ring = ring = self.ring
         m.submodules.requester = requester = self.requester
-        m.submodules.matcher = matcher = Matcher(ring)
-        m.submodules.lander = lander = self.lander
+        m.submodules.checker = checker = CompletionChecker(ring)
+        m.submodules.device_writer = device_writer = self.device_writer
 
         wiring.connect(m, wiring.flipped(self.request), requests.i)
         wiring.connect(m, requests.o, requester.request)
         wiring.connect(m, ring.issue, requester.issue)
         wiring.connect(m, ring.retire, requester.retire)
-        wiring.connect(m, matcher.probe, ring.probe)
-        wiring.connect(m, matcher.update, ring.update)
-        wiring.connect(m, matcher.piece, lander.piece)
-        piece = matcher.piece
-        is_sent = fires(requests.o) & (requests.o.route.kind != Kind.FENCE)
+        wiring.connect(m, checker.probe, ring.probe)
+        wiring.connect(m, checker.update, ring.update)
+        wiring.connect(m, checker.piece, device_writer.piece)
+        piece = checker.piece
         m.d.comb += [
-            matcher.issued.valid.eq(fires(requests.o)),
-            READ.copy(matcher.issued, requests.o),
-            matcher.issued_tag.eq(ring.issue.tag),
-            matcher.oldest_tag.eq(ring.retire.tag),
-            matcher.overdue.eq(requester.overdue & ~ring.retire.valid),
-            matcher.requester_id.eq(requester.requester_id),
-            self.sent_bytes.eq(Mux(is_sent, requests.o.length, 0)),
+            checker.issued.valid.eq(fires(requests.o)),
+            READ.copy(checker.issued, requests.o),
+            checker.issued_tag.eq(ring.issue.tag),
+            checker.oldest_tag.eq(ring.retire.tag),
+            checker.overdue.eq(requester.overdue & ~ring.retire.valid),
+            checker.requester_id.eq(requester.requester_id),
+            self.sent_bytes.eq(Mux(requester.sends, requests.o.length, 0)),
             self.stray.eq(fires(piece) & piece.is_stray & piece.has_payload),
-            self.idle.eq((ring.in_use == 0) & matcher.idle & lander.idle),
+            self.idle.eq((ring.in_use == 0) & checker.idle & device_writer.idle),
         ]
-        self._receive(m, matcher.header, lander.payload)
+        self._receive(m, checker.header, device_writer.payload)
         return m
 
     def _receive(self, m: Module, header: Port, payload: Port) -> None:

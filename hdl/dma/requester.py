@@ -4,10 +4,10 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.dma.channels import PAGE_BITS, REQUEST, Channel, Kind, fires
-from nearmem.hdl.dma.fifo import Fifo
+from nearmem.hdl.dma.channels import PAGE_BITS, REQUEST, Kind
 from nearmem.hdl.dma.tlp import READ_CHANNEL, request_header
-from nearmem.hdl.lib.axi import Port
+from nearmem.hdl.lib.fifo import Fifo
+from nearmem.hdl.lib.streams import Channel, Port, fires
 
 # A read may be answered in as many pieces as it touches blocks of 64 B.
 _BLOCK_BITS = 6
@@ -18,8 +18,9 @@ _CLOCK_BITS = 32
 class Requester(wiring.Component):
     """Sends a read for each `request` that finds a free tag, and room for the worst answer.
 
-    A fence takes a tag, to keep its place in line, and sends nothing. `overdue` says that the
-    oldest tag must be closed without an answer: it is a fence's, or its time is up.
+    A fence takes a tag, to keep its place in line, and sends nothing. So does every request while
+    the engine `is_muted`. `overdue` says that the oldest tag must be closed without an answer:
+    nothing was sent for it, or its time is up.
     """
 
     request: Port
@@ -31,6 +32,8 @@ class Requester(wiring.Component):
     size_mask: Signal
     room_blocks: Signal
     timeout_cycles: Signal
+    is_muted: Signal
+    sends: Signal
     overdue: Signal
     stalled: Signal
 
@@ -47,6 +50,8 @@ class Requester(wiring.Component):
                 "size_mask": In(PAGE_BITS),
                 "room_blocks": In(_ROOM_BITS),
                 "timeout_cycles": In(_CLOCK_BITS - 1),
+                "is_muted": In(1),
+                "sends": Out(1),
                 "overdue": Out(1),
                 "stalled": Out(1),
             }
@@ -54,7 +59,7 @@ class Requester(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        entry = Channel(deadline=_CLOCK_BITS, blocks=PAGE_BITS - _BLOCK_BITS + 1, is_fence=1)
+        entry = Channel(deadline=_CLOCK_BITS, blocks=PAGE_BITS - _BLOCK_BITS + 1, is_unsent=1)
         m.submodules.pending = pending = Fifo(entry, self._tags)
         request, newest, oldest = self.request, pending.i, pending.o
 
@@ -65,12 +70,13 @@ class Requester(wiring.Component):
         admitted = self.issue.valid & (reserved <= limit)
         header = request_header(request.host, request.length, self.requester_id, self.issue.tag)
         has_way = self.tx.ready | ~self.tx.valid
-        m.d.sync += self.tx.valid.eq(fires(request) & ~newest.is_fence | ~has_way)
+        m.d.sync += self.tx.valid.eq(self.sends | ~has_way)
         with m.If(fires(request)):
             m.d.sync += self.tx.header.eq(header)
         end = request.host[:_BLOCK_BITS] + request.length + (2**_BLOCK_BITS - 1)
         m.d.comb += [
-            newest.is_fence.eq(request.route.kind == Kind.FENCE),
+            newest.is_unsent.eq((request.route.kind == Kind.FENCE) | self.is_muted),
+            self.sends.eq(fires(request) & ~newest.is_unsent),
             newest.blocks.eq(end[_BLOCK_BITS:]),
             request.ready.eq(admitted & has_way),
             self.issue.ready.eq(fires(request)),
@@ -87,5 +93,7 @@ class Requester(wiring.Component):
         m.d.sync += now.eq(now + oldest.valid)
         m.d.comb += newest.deadline.eq(now + self.timeout_cycles)
         is_late = ~(now - oldest.deadline)[_CLOCK_BITS - 1] & self.timeout_cycles.any()
-        m.d.sync += self.overdue.eq(oldest.valid & ~self.retire.valid & (oldest.is_fence | is_late))
+        m.d.sync += self.overdue.eq(
+            oldest.valid & ~self.retire.valid & (oldest.is_unsent | is_late)
+        )
         return m

@@ -13,11 +13,11 @@ from nearmem.hdl.dma.channels import (
     QUEUE,
     RECORD,
     REPORT,
+    ROUTE,
     SLOT_BITS,
     SLOTS,
     Kind,
     bit_at,
-    fires,
     slot_of,
 )
 from nearmem.hdl.dma.interface import (
@@ -27,11 +27,18 @@ from nearmem.hdl.dma.interface import (
     SEQUENCE_BITS,
     Queue,
 )
-from nearmem.hdl.lib.axi import Port
 from nearmem.hdl.lib.interface import Record
+from nearmem.hdl.lib.pipeline import packed
+from nearmem.hdl.lib.streams import Port, fires
 
 COUNTS_BITS = len(Queue) * SEQUENCE_BITS
 RINGS = wiring.Signature({"address": Out(64), "bits": Out(4)})
+
+
+def _zero_counts(m: Module, counts: Signal, clear: Value) -> None:
+    for queue in Queue:
+        with m.If(clear[queue]):
+            m.d.sync += counts.word_select(queue, SEQUENCE_BITS).eq(0)
 
 
 def _entry_address(rings: Port, queue: Value, count: Value, entry: Record) -> Value:
@@ -44,23 +51,34 @@ def _entry_address(rings: Port, queue: Value, count: Value, entry: Record) -> Va
 class DescriptorFetcher(wiring.Component):
     """Asks for each descriptor that a doorbell has counted, as soon as its queue has a free slot.
 
-    A descriptor holds one of its queue's eight slots until its completion has left.
+    A descriptor holds one of its queue's eight slots until its completion has left. `may_fetch`
+    and `clear`, which zeroes a queue's count, have a bit for each queue.
     """
 
     rings: Port
     doorbells: Signal
     completed: Signal
+    may_fetch: Signal
+    clear: Signal
+    fetched: Signal
     fetch: Port
 
     def __init__(self) -> None:
-        counts = In(COUNTS_BITS)
         super().__init__(
-            {"rings": In(RINGS), "doorbells": counts, "completed": counts, "fetch": Out(FETCH)}
+            {
+                "rings": In(RINGS),
+                "doorbells": In(COUNTS_BITS),
+                "completed": In(COUNTS_BITS),
+                "may_fetch": In(len(Queue)),
+                "clear": In(len(Queue)),
+                "fetched": Out(COUNTS_BITS),
+                "fetch": Out(FETCH),
+            }
         )
 
     def elaborate(self, platform: object) -> Module:
         m, fetch = Module(), self.fetch
-        turn, fetched = Signal(QUEUE), Signal(COUNTS_BITS)
+        turn, fetched = Signal(QUEUE), self.fetched
         count, rung, completed = (
             counts.word_select(turn, SEQUENCE_BITS)
             for counts in (fetched, self.doorbells, self.completed)
@@ -70,13 +88,14 @@ class DescriptorFetcher(wiring.Component):
             m.d.sync += fetch.valid.eq(~fetch.ready)
         with m.Elif(fetched != self.doorbells):
             m.d.sync += turn.eq(turn + 1)
-            with m.If((count != rung) & has_slot):
+            with m.If((count != rung) & has_slot & self.may_fetch.bit_select(turn, 1)):
                 m.d.sync += [
                     fetch.valid.eq(1),
                     fetch.address.eq(_entry_address(self.rings, turn, count, DESCRIPTOR)),
-                    fetch.route.eq(Cat(Kind.DESCRIPTOR, count[:SLOT_BITS], turn)),
+                    fetch.route.eq(packed(ROUTE, kind=Kind.DESCRIPTOR, slot=count, queue=turn)),
                     count.eq(count + 1),
                 ]
+        _zero_counts(m, fetched, self.clear)
         return m
 
 
@@ -85,11 +104,12 @@ class Completer(wiring.Component):
     queue's oldest descriptor is fenced, it sends the `record` of its completion.
 
     Entry n of a completion ring answers entry n of the descriptor ring. So it is never full, and
-    a host that neglects one queue holds up no other.
+    a host that neglects one queue holds up no other. A queue's bit in `clear` zeroes its count.
     """
 
     rings: Port
     reports: list[Port]
+    clear: Signal
     record: Port
     completed: Signal
 
@@ -98,6 +118,7 @@ class Completer(wiring.Component):
             {
                 "rings": In(RINGS),
                 "reports": In(REPORT).array(2),
+                "clear": In(len(Queue)),
                 "record": Out(RECORD),
                 "completed": Out(COUNTS_BITS),
             }
@@ -124,11 +145,12 @@ class Completer(wiring.Component):
                 m.d.sync += turn.eq(turn + 1)
         with m.If(fires(record)):
             m.d.sync += [record.valid.eq(0), count.eq(record.word), turn.eq(turn + 1)]
+        _zero_counts(m, self.completed, self.clear)
         return m
 
     def _gather(self, m: Module, faults: memory.Memory, fenced: Signal) -> Value:
         """Takes a report into a register, and then into `faults`. Returns whether one is there."""
-        report, (read, write) = REPORT.create(), self.reports
+        report, (read, write) = REPORT.create(path=("report",)), self.reports
         m.d.comb += [read.ready.eq(1), write.ready.eq(~read.valid)]
         m.d.sync += report.valid.eq(read.valid | write.valid)
         with m.If(read.valid):

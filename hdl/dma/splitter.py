@@ -4,8 +4,8 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.dma.channels import PAGE_BITS, PART, REQUEST, fires
-from nearmem.hdl.lib.axi import Port
+from nearmem.hdl.dma.channels import PAGE_BITS, PART, REQUEST
+from nearmem.hdl.lib.streams import Port, fires
 
 
 class Splitter(wiring.Component):

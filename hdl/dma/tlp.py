@@ -6,7 +6,7 @@ A header is 128 bits with its first byte at the top. One of three words has zero
 from amaranth.hdl import Cat, Const, Mux, Value
 from amaranth.lib import data
 
-from nearmem.hdl.dma.channels import Channel
+from nearmem.hdl.lib.streams import Channel
 
 HEADER_BITS = 128
 COMPLETION_TYPE = 0b01010
@@ -40,12 +40,25 @@ COMPLETION_HEADER = data.FlexibleLayout(
         "lower_address": data.Field(7, 32),
     },
 )
+# What `request_header` makes, for an adapter that takes it apart again.
+REQUEST_HEADER = data.FlexibleLayout(
+    HEADER_BITS,
+    {
+        "is_long": data.Field(1, 125),
+        "dwords": data.Field(10, 96),
+        "tag": data.Field(8, 72),
+        "last_enables": data.Field(4, 68),
+        "first_enables": data.Field(4, 64),
+        "short_address": data.Field(32, 32),
+        "long_address": data.Field(64, 0),
+    },
+)
 
 
 def request_header(
     address: Value, length: Value, requester_id: Value, tag: Value | None = None
 ) -> Value:
-    """Of a memory read if there is a `tag`, else of a memory write. `length` is in bytes."""
+    """The header of a read of `length` bytes if there is a `tag`, and else of a write."""
     rounded_up = address[:2] + length + 3
     is_one_word = rounded_up[3:] == 0
     from_first = (Const(0b1111) << address[:2])[:4]

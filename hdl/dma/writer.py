@@ -6,20 +6,12 @@ from amaranth.lib.wiring import In, Out
 
 from nearmem.hdl.dma import tlp
 from nearmem.hdl.dma.aligner import Aligner, last_beat
-from nearmem.hdl.dma.channels import (
-    LENGTH,
-    RECORD,
-    REPORT,
-    REQUEST,
-    ROUTE,
-    Kind,
-    fill_channel,
-    fires,
-)
+from nearmem.hdl.dma.channels import LENGTH, RECORD, REPORT, REQUEST, ROUTE, Kind, fill_channel
 from nearmem.hdl.dma.device_port import device_channel, start_burst
-from nearmem.hdl.dma.fifo import Fifo
 from nearmem.hdl.dma.interface import COMPLETION, Fault
-from nearmem.hdl.lib.axi import OKAY, Port
+from nearmem.hdl.lib.axi import OKAY
+from nearmem.hdl.lib.fifo import Fifo
+from nearmem.hdl.lib.streams import Port, fires
 from nearmem.models.machine.dma import DmaConfig
 
 
@@ -28,7 +20,8 @@ class Writer(wiring.Component):
 
     An index block goes to `fill` instead. All keep their order, so a fence is reported only once
     the link has taken the data before it. A `record` slips in between two TLPs, on the same
-    stream: PCIe's ordering of writes then keeps it behind its descriptor's data.
+    stream: PCIe's ordering of writes then keeps it behind its descriptor's data. A TLP that
+    would start while the engine `is_muted` is dropped.
     """
 
     request: Port
@@ -39,6 +32,7 @@ class Writer(wiring.Component):
     fill: Port
     report: Port
     requester_id: Signal
+    is_muted: Signal
     sent_bytes: Signal
 
     def __init__(self, config: DmaConfig) -> None:
@@ -52,6 +46,7 @@ class Writer(wiring.Component):
                 "fill": Out(fill_channel(config.data_bits)),
                 "report": Out(REPORT),
                 "requester_id": In(16),
+                "is_muted": In(1),
                 "sent_bytes": Out(LENGTH),
             }
         )
@@ -124,21 +119,24 @@ class Writer(wiring.Component):
     def _send(self, m: Module, beat: Port, has_data: Port) -> Port:
         """Drives the link, and returns whether it would take a beat of data."""
         tx, record = self.tx, self.record
-        records_turn, in_packet = Signal(), Signal()
+        records_turn, in_packet, is_dropping = Signal(), Signal(), Signal()
+        has_beat, is_taken = records_turn | has_data, tx.ready | is_dropping
         address = Mux(records_turn, record.address, beat.host)
         length = Mux(records_turn, COMPLETION.size_bytes, beat.length)
         m.d.comb += [
-            tx.valid.eq(records_turn | has_data),
+            tx.valid.eq(has_beat & ~is_dropping),
             tx.header.eq(tlp.request_header(address, length, self.requester_id)),
             tx.data.eq(Mux(records_turn, record.word, beat.data)),
             tx.last.eq(records_turn | beat.last),
             tx.notify.eq(records_turn),
-            record.ready.eq(records_turn & tx.ready),
+            record.ready.eq(records_turn & is_taken),
             self.sent_bytes.eq(Mux(fires(tx) & tx.last, length, 0)),
         ]
-        with m.If(fires(tx)):
+        with m.If(Mux(has_beat, is_taken & tx.last, ~in_packet)):
+            m.d.sync += is_dropping.eq(self.is_muted)
+        with m.If(has_beat & is_taken):
             m.d.sync += in_packet.eq(~tx.last)
             m.d.sync += records_turn.eq(tx.last & record.valid & ~records_turn)
-        with m.Elif(~tx.valid & ~in_packet):
+        with m.Elif(~has_beat & ~in_packet):
             m.d.sync += records_turn.eq(record.valid)
-        return tx.ready & ~records_turn
+        return is_taken & ~records_turn

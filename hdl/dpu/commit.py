@@ -1,12 +1,13 @@
 """Stage 9: an instruction takes effect, or faults, or finds its lock taken."""
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from nearmem.hdl.dpu.execute import FAULTS, INSTRUCTION_FAULTS
-from nearmem.hdl.dpu.interface import LOCKS, Fault
-from nearmem.hdl.dpu.stages import CONTROL, OUTCOME, SLOT, TASKLET_BITS, View, named, packed, staged
+from nearmem.hdl.dpu.interface import MAX_TASKLETS, Fault
+from nearmem.hdl.dpu.stages import CONTROL, OUTCOME, SLOT, TASKLET_BITS
+from nearmem.hdl.lib.pipeline import View, named, packed, staged
 
 
 class Commit(wiring.Component):
@@ -28,24 +29,29 @@ class Commit(wiring.Component):
     s9_retires: Signal
     s10_outcome: View
     s10_unlocked: Signal
+    s10_woken: Signal
+    s10_was_taken: Signal
     faulted: Signal
     fault: Signal
     fault_tasklet: Signal
     fault_address: Signal
 
-    def __init__(self) -> None:
+    def __init__(self, locks: int) -> None:
         super().__init__(
             {
                 "start": In(1),
-                "s7_lock": In(range(LOCKS)),
+                "s7_lock": In(range(locks)),
                 "s9_slot": In(SLOT),
                 "s9_control": In(CONTROL),
                 "s9_faults": In(FAULTS),
                 "s9_address": In(32),
                 "outside_fault": In(range(len(Fault))),
                 "outside_tasklet": In(TASKLET_BITS),
-                **dict.fromkeys(("s9_sound", "s9_retires", "s10_unlocked", "faulted"), Out(1)),
+                **dict.fromkeys(
+                    ("s9_sound", "s9_retires", "s10_unlocked", "s10_was_taken", "faulted"), Out(1)
+                ),
                 "s10_outcome": Out(OUTCOME),
+                "s10_woken": Out(MAX_TASKLETS),
                 "fault": Out(range(len(Fault))),
                 "fault_tasklet": Out(TASKLET_BITS),
                 "fault_address": Out(32),
@@ -64,9 +70,10 @@ class Commit(wiring.Component):
         dma = control.dma_read | control.dma_write
         outcome = packed(
             OUTCOME,
-            go_on=~Cat(dma, control.barrier, blocked, control.stop).any(),
+            go_on=~Cat(dma, control.barrier, control.sleep, blocked, control.stop).any(),
             dma=dma,
             barrier=control.barrier,
+            sleep=control.sleep,
             blocked=blocked,
             stop=control.stop,
         )
@@ -86,15 +93,23 @@ class Commit(wiring.Component):
 
     def _take_locks(self, m: Module) -> Value:
         """Returns whether the instruction wants a lock that is taken."""
-        control, taken = self.s9_control, Signal(LOCKS)
-        lock = staged(m, "s9_lock", 1 << staged(m, "s8_lock", self.s7_lock))
+        control, number = self.s9_control, staged(m, "s8_lock", self.s7_lock)
+        # The locks are kept in rows of 32, since simulators are slow with wider values.
+        rows = [Signal(32, name=f"locks_taken_{row}") for row in range(1 << len(number[5:]))]
+        lock = staged(m, "s9_lock", 1 << number[:5])
+        taken: View = Array(rows)[staged(m, "s9_lock_row", number[5:])] if rows[1:] else rows[0]
         with m.If(self.start):
-            m.d.sync += taken.eq(0)
+            m.d.sync += [row.eq(0) for row in rows]
         # After a fault the locks no longer matter, so this need not wait for `s9_sound`.
         with m.Elif(self.s9_slot.valid & (control.lock | control.unlock)):
             m.d.sync += taken.eq(Mux(control.lock, taken | lock, taken & ~lock))
-        m.d.sync += self.s10_unlocked.eq(self.s9_sound & control.unlock)
-        blocked: Value = named(m, "blocked", control.lock & (taken & lock).any())
+        m.d.sync += [
+            self.s10_unlocked.eq(self.s9_sound & control.unlock),
+            self.s10_woken.eq(Mux(self.s9_sound & control.wake, lock, 0)),
+        ]
+        was_taken, only_tries = (taken & lock).any(), control.funct7[0]
+        m.d.sync += self.s10_was_taken.eq(was_taken)
+        blocked: Value = named(m, "blocked", control.lock & was_taken & ~only_tries)
         return blocked
 
     def _cause(self) -> View:

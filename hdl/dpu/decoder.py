@@ -1,29 +1,31 @@
 """Stage 5: from an instruction word to the signals that steer it."""
 
-import itertools
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from typing import NamedTuple
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import data, wiring
-from amaranth.lib.memory import Memory
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.dpu.interface import MULTIPLY_OPCODE, SPECIAL_OPCODE, Special
-from nearmem.hdl.dpu.stages import CONTROL, View, extended, packed
+from nearmem.hdl.dpu.interface import (
+    EXTENDED_OPCODE,
+    MULTIPLY_OPCODE,
+    SPECIAL_OPCODE,
+    Extended,
+    Special,
+)
+from nearmem.hdl.dpu.stages import CONTROL, Alu, Compare, Size, extended
+from nearmem.hdl.lib.pipeline import View, named, packed
 from nearmem.models.machine.dpu import DpuConfig
 
 _EBREAK = 0x0010_0073
-_ALTERNATE = 0b010_0000  # funct7 of sub and sra
-_ALL = 0b111_1111
-
-# In a row of the decoding table, the fields `rd`, `funct7` and `alternate` are masks over the
-# instruction's own bits. `zeros` are the bits of funct7 that a legal instruction leaves clear.
-_ROW = data.StructLayout({"control": CONTROL, "zeros": 7})
-_WRITES = {"rd": 0b1_1111}
+# Patterns for funct7.
+_ANY, _ZERO, _ONE, _ZERO_OR_ALTERNATE = "-------", "0000000", "0000001", "0-00000"
 
 
 class Opcode(IntEnum):
-    """The RISC-V unprivileged specification's, and our two."""
+    """The opcodes of the RISC-V unprivileged specification, and our own three."""
 
     LOAD = 0x03
     FENCE = 0x0F
@@ -37,69 +39,80 @@ class Opcode(IntEnum):
     JAL = 0x6F
     MULTIPLY = MULTIPLY_OPCODE
     SPECIAL = SPECIAL_OPCODE
+    EXTENDED = EXTENDED_OPCODE
 
 
-class Alu(IntEnum):
-    """`funct3` under OP and OP_IMM."""
+class _Rule(NamedTuple):
+    """Some instructions, and the fields of CONTROL that they set. A `funct3` of None is any."""
 
-    ADD = 0
-    SHIFT_LEFT = 1
-    LESS = 2
-    LESS_UNSIGNED = 3
-    XOR = 4
-    SHIFT_RIGHT = 5
-    OR = 6
-    AND = 7
+    opcode: Opcode
+    funct3: Iterable[int] | None
+    funct7: str
+    fields: str
+
+    def patterns(self) -> list[str]:
+        choices = ["---"] if self.funct3 is None else [f"{each:03b}" for each in self.funct3]
+        return [f"{self.funct7} {funct3} {self.opcode:07b}" for funct3 in choices]
+
+    def control(self) -> View:
+        """The fields that hold bits of the instruction, such as `rd`, are masks over those bits."""
+        names = ["funct3", "funct7", *self.fields.split()]
+        return packed(CONTROL, **{name: Const(-1, CONTROL[name].width) for name in names})
 
 
-def _row(config: DpuConfig, opcode: int, funct3: int, odd_funct7: bool) -> dict[str, int]:
-    """The fields of `_ROW` that are set for such an instruction."""
-    with_immediate = {**_WRITES, "from_immediate": 1}
-    alu = {**_WRITES, "add" if funct3 == Alu.ADD else "alu": 1}
-    either_form = {"alternate": 1, "zeros": _ALL ^ _ALTERNATE}
-    match opcode:
-        case Opcode.LUI:
-            return with_immediate
-        case Opcode.AUIPC:
-            return {**with_immediate, "from_pc": 1}
-        case Opcode.JAL:
-            return {**with_immediate, "from_pc": 1, "jump": 1}
-        case Opcode.JALR if funct3 == 0:
-            return {**with_immediate, "jump": 1}
-        case Opcode.BRANCH if funct3 in (0, 1, 4, 5, 6, 7):
-            return {"branch": 1}
-        case Opcode.LOAD if funct3 in (0, 1, 2, 4, 5):
-            return {**with_immediate, "load": 1}
-        case Opcode.STORE if funct3 in (0, 1, 2):
-            return {"from_immediate": 1, "store": 1}
-        case Opcode.FENCE if funct3 == 0:
-            return {}
-        case Opcode.OP_IMM:
-            shifts = {Alu.SHIFT_LEFT.value: {"zeros": _ALL}, Alu.SHIFT_RIGHT.value: either_form}
-            return {**with_immediate, **alu, **shifts.get(funct3, {})}
-        case Opcode.OP if odd_funct7 and funct3 < 4 and config.multiplier == 32:
-            return {**_WRITES, "wide_multiply": 1, "zeros": _ALL ^ 1}
-        case Opcode.OP if funct3 in (Alu.ADD, Alu.SHIFT_RIGHT):
-            return {**alu, **either_form}
-        case Opcode.OP:
-            return {**alu, "zeros": _ALL}
-        case Opcode.MULTIPLY:
-            return {**_WRITES, "narrow_multiply": 1, "funct7": _ALL >> 1, "zeros": 1 << 6}
-        case Opcode.SPECIAL if funct3 == Special.QUERY:
-            return {**_WRITES, "query": 1, "funct7": 1, "zeros": _ALL ^ 1}
-        case Opcode.SPECIAL if funct3 != Special.SIGMOID:
-            return {Special(funct3).name.lower(): 1, "zeros": _ALL}
-        case Opcode.SPECIAL if config.sigmoid == "lut":
-            return {**_WRITES, "sigmoid": 1, "zeros": _ALL}
-    return {"illegal": 1}
+def _rules(config: DpuConfig) -> Iterator[_Rule]:
+    """The first rule that matches counts. The commonest come first, which simulates faster."""
+    words = Size.BYTE, Size.HALF, Size.WORD
+    loads = *words, Size.UNSIGNED_BYTE, Size.UNSIGNED_HALF
+    logic = Alu.LESS, Alu.LESS_UNSIGNED, Alu.XOR, Alu.OR, Alu.AND
+    yield _Rule(Opcode.OP_IMM, [Alu.ADD], _ANY, "rd from_immediate add")
+    yield _Rule(Opcode.OP, [Alu.ADD], _ZERO_OR_ALTERNATE, "rd add alternate")
+    yield _Rule(Opcode.MULTIPLY, None, "0------", "rd narrow_multiply")
+    yield _Rule(Opcode.LOAD, loads, _ANY, "rd from_immediate load")
+    yield _Rule(Opcode.STORE, words, _ANY, "from_immediate store")
+    yield _Rule(Opcode.BRANCH, Compare, _ANY, "branch")
+    for opcode, funct7, fields in (
+        (Opcode.OP_IMM, _ANY, "rd alu from_immediate"),
+        (Opcode.OP, _ZERO, "rd alu"),
+    ):
+        yield _Rule(opcode, logic, funct7, fields)
+        yield _Rule(opcode, [Alu.SHIFT_LEFT], _ZERO, fields)
+        yield _Rule(opcode, [Alu.SHIFT_RIGHT], _ZERO_OR_ALTERNATE, f"{fields} alternate")
+    if config.extended_isa:
+        yield _Rule(Opcode.OP, (2, 4, 6), "0010000", "rd add scaled")  # Zba: sh1add to sh3add
+        yield _Rule(Opcode.LOAD, [Size.PAIR], _ANY, "rd from_immediate load pair")
+        yield _Rule(Opcode.STORE, [Size.PAIR], _ANY, "from_immediate store pair")
+        yield _Rule(Opcode.EXTENDED, [Extended.ADD_CARRY], "0-0000-", "rd add alternate carries")
+        yield _Rule(Opcode.EXTENDED, [Extended.MULTIPLY_STEP], "00-----", "rd step")
+        yield _Rule(
+            Opcode.EXTENDED, [Extended.DIVIDE_STEP, Extended.LEADING_ZEROS], _ZERO, "rd step"
+        )
+        yield _Rule(Opcode.SPECIAL, [Special.QUERY], "0000010", "rd query")
+        yield _Rule(Opcode.SPECIAL, [Special.LOCK], _ONE, "rd lock")
+    if config.multiplier == 32:
+        yield _Rule(Opcode.OP, range(4), _ONE, "rd wide_multiply")
+    yield _Rule(Opcode.LUI, None, _ANY, "rd from_immediate")
+    yield _Rule(Opcode.AUIPC, None, _ANY, "rd from_immediate from_pc")
+    yield _Rule(Opcode.JAL, None, _ANY, "rd from_immediate from_pc jump")
+    yield _Rule(Opcode.JALR, [0], _ANY, "rd from_immediate jump")
+    yield _Rule(Opcode.FENCE, [0], _ANY, "")
+    yield _Rule(Opcode.SPECIAL, [Special.QUERY], "000000-", "rd query")
+    yield _Rule(Opcode.SPECIAL, [Special.BARRIER], _ONE, "sleep")
+    yield _Rule(Opcode.SPECIAL, [Special.UNLOCK], _ONE, "wake")
+    if config.sigmoid == "lut":
+        yield _Rule(Opcode.SPECIAL, [Special.SIGMOID], _ZERO, "rd sigmoid")
+    for special in Special:
+        if special not in (Special.QUERY, Special.SIGMOID):
+            yield _Rule(Opcode.SPECIAL, [special], _ZERO, special.name.lower())
 
 
 class Decoder(wiring.Component):
-    """Decodes RV32I and the custom instructions in one cycle, from a table.
+    """Decodes RV32I and the custom instructions in one cycle.
 
     `sources` are the three registers to read, and come without that delay. The third is what a
-    store stores, or else rd, which the multiply step and DMA read. `fence` does nothing, since
-    memory is accessed in order; `ecall` and whatever the block was built without are illegal.
+    store stores, or else rd, which the multiply steps and DMA read. A store of a pair takes its
+    high word from the second. `fence` does nothing, since memory is accessed in order; `ecall`
+    and whatever the block was built without are illegal.
     """
 
     s5_word: Signal
@@ -115,28 +128,32 @@ class Decoder(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        word, row = self.s5_word, self._look_up(m)
-        rd, rs1, rs2, funct7 = word[7:12], word[15:20], word[20:25], word[25:]
-        own_bits = packed(CONTROL, -1, rd=rd, funct7=funct7, alternate=word[30])
-        illegal = ~word[:2].all() | (funct7 & row.zeros).any()
-        faults = packed(CONTROL, illegal=illegal, breakpoint=word == _EBREAK)
-        control = row.control.as_value() & own_bits.as_value() | faults.as_value()
-        m.d.sync += [self.s6_control.eq(control), self.s6_immediate.eq(self._immediate())]
-        m.d.comb += self.s5_sources.eq(
-            Cat(Mux(self._is(Opcode.LUI), 0, rs1), rs2, Mux(self._is(Opcode.STORE), rs2, rd))
-        )
+        word, rule = self.s5_word, self._match(m)
+        rd, rs1, rs2, funct3 = word[7:12], word[15:20], word[20:25], word[12:15]
+        own_bits = packed(CONTROL, -1, rd=rd, funct3=funct3, funct7=word[25:], alternate=word[30])
+        is_store = self._is(Opcode.STORE)
+        second, third = rs2, named(m, "s5_third", Mux(is_store, rs2, rd))
+        odd_pair = Const(0)
+        if self._config.extended_isa:
+            second = rs2 | (is_store & rs2.any())  # both words of x0's pair are zero
+            odd_pair = rule.pair & third[0]
+        faults = packed(CONTROL, illegal=odd_pair, breakpoint=word == _EBREAK)
+        m.d.sync += [
+            self.s6_control.eq(rule.as_value() & own_bits.as_value() | faults.as_value()),
+            self.s6_immediate.eq(self._immediate()),
+        ]
+        m.d.comb += self.s5_sources.eq(Cat(Mux(self._is(Opcode.LUI), 0, rs1), second, third))
         return m
 
-    def _look_up(self, m: Module) -> View:
-        """The table is constant, so synthesis turns it into logic."""
-        rows = []
-        for odd_funct7, funct3, major in itertools.product((False, True), range(8), range(32)):
-            fields = {**_row(self._config, major << 2 | 0b11, funct3, odd_funct7), "funct3": funct3}
-            rows.append({"zeros": fields.pop("zeros", 0), "control": fields})
-        m.submodules.table = table = Memory(shape=_ROW, depth=len(rows), init=rows)
-        read, word = table.read_port(domain="comb"), self.s5_word
-        m.d.comb += read.addr.eq(Cat(word[2:7], word[12:15], word[25]))
-        return read.data
+    def _match(self, m: Module) -> View:
+        word, matched = self.s5_word, Signal(CONTROL, name="s5_rule")
+        with m.Switch(named(m, "s5_encoding", Cat(word[:7], word[12:15], word[25:]))):
+            for rule in _rules(self._config):
+                with m.Case(*rule.patterns()):
+                    m.d.comb += matched.eq(rule.control())
+            with m.Default():
+                m.d.comb += matched.eq(packed(CONTROL, illegal=1))
+        return matched
 
     def _is(self, opcode: Opcode) -> View:
         return self.s5_word[2:7] == opcode >> 2

@@ -1,11 +1,12 @@
 """DMA between WRAM and the DRAM bank."""
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from nearmem.hdl.dpu.interface import (
+    BANK_ALIGN_BYTES,
     DMA_ALIGN_BYTES,
     DMA_MAX_BYTES,
     MAX_TASKLETS,
@@ -13,17 +14,11 @@ from nearmem.hdl.dpu.interface import (
     WRAM_BASE,
 )
 from nearmem.hdl.dpu.scratchpad import DMA_PORT, READ_LATENCY
-from nearmem.hdl.dpu.stages import (
-    CONTROL,
-    SLOT,
-    TASKLET_BITS,
-    WRAM_WORD_BITS,
-    View,
-    packed,
-    staged,
-    within,
-)
-from nearmem.hdl.lib.axi import BURST_INCR, AxiSignature, Port
+from nearmem.hdl.dpu.stages import CONTROL, SLOT, TASKLET_BITS, WRAM_WORD_BITS, within
+from nearmem.hdl.lib.axi import BURST_INCR, AxiSignature
+from nearmem.hdl.lib.fifo import Ram
+from nearmem.hdl.lib.pipeline import View, named, staged
+from nearmem.hdl.lib.streams import Channel, Port, fires
 from nearmem.models.machine.dpu import DpuConfig
 
 BANK_PORT = AxiSignature(address_bits=32, data_bits=32)
@@ -32,14 +27,12 @@ _MRAM_WORD_BITS = 28
 _WRITE_BUFFER_WORDS = 8
 _SIZE_BITS = DMA_MAX_BYTES.bit_length()
 
-REQUEST: View = data.StructLayout(
-    {
-        "mram_word": _MRAM_WORD_BITS,
-        "wram_word": WRAM_WORD_BITS,
-        "words": _SIZE_BITS - 2,
-        "to_mram": 1,
-        "tasklet": TASKLET_BITS,
-    }
+REQUEST = Channel(
+    mram_word=_MRAM_WORD_BITS,
+    wram_word=WRAM_WORD_BITS,
+    words=_SIZE_BITS - 2,
+    to_mram=1,
+    tasklet=TASKLET_BITS,
 )
 
 
@@ -59,7 +52,7 @@ class DmaQueue(wiring.Component):
     s8_bad: Signal
     s9_tasklet: Signal
     s9_commit: Signal
-    requests: View
+    requests: Port
     empty: Signal
 
     def __init__(self, config: DpuConfig) -> None:
@@ -71,7 +64,7 @@ class DmaQueue(wiring.Component):
                 "s8_bad": Out(1),
                 "s9_tasklet": In(TASKLET_BITS),
                 "s9_commit": In(1),
-                "requests": Out(stream.Signature(REQUEST)),
+                "requests": Out(REQUEST),
                 "empty": Out(1),
             }
         )
@@ -80,24 +73,19 @@ class DmaQueue(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         self._check(m)
-        m.submodules.operands = operands = Memory(shape=REQUEST, depth=MAX_TASKLETS, init=[])
-        put, get = operands.write_port(), operands.read_port(domain="comb")
         control, tasklet = self.s7_control, self.s7_slot.tasklet
-        request = packed(
-            REQUEST,
-            mram_word=self.s7_mram[2:],
-            wram_word=self.s7_wram[2:],
-            words=self.s7_bytes[2:],
-            to_mram=control.dma_write,
-            tasklet=tasklet,
-        )
+        request: Port = REQUEST.create(path=("s7_request",))
         m.d.comb += [
-            put.addr.eq(tasklet),
-            put.data.eq(request),
-            put.en.eq(self.s7_slot.valid & (control.dma_read | control.dma_write)),
-            get.addr.eq(self._next_tasklet(m)),
-            self.requests.payload.eq(get.data),
+            request.mram_word.eq(self.s7_mram[2:]),
+            request.wram_word.eq(self.s7_wram[2:]),
+            request.words.eq(self.s7_bytes[2:]),
+            request.to_mram.eq(control.dma_write),
+            request.tasklet.eq(tasklet),
+            request.valid.eq(self.s7_slot.valid & (control.dma_read | control.dma_write)),
         ]
+        operands = Ram(m, REQUEST, MAX_TASKLETS, "comb")
+        operands.write(tasklet, request, request.valid)
+        operands.read(self._next_tasklet(m), self.requests)
         return m
 
     def _check(self, m: Module) -> None:
@@ -125,7 +113,7 @@ class DmaQueue(wiring.Component):
             get.addr.eq(head),
             self.empty.eq(tail == head),
         ]
-        taken = self.requests.valid & self.requests.ready
+        taken = named(m, "request_taken", fires(self.requests))
         m.d.sync += [
             tail.eq(tail + self.s9_commit),
             setup.eq(Cat(self.s9_commit, setup)),
@@ -141,10 +129,12 @@ class DmaMover(wiring.Component):
 
     `done` is high for a cycle once the last word is in WRAM, or the bank has answered the last
     write; `tasklet` is whose it was. An error response raises `error` for a cycle, and the
-    request runs on to its end. `moved_words` counts each burst as it begins.
+    request runs on to its end. `moved_words` counts each burst as it begins, and
+    `uses_wram` is high for each word that enters or leaves WRAM. `bank_base` is added to the
+    bank's addresses.
     """
 
-    requests: View
+    requests: Port
     wram: View
     m_axi: Port
     tasklet: Signal
@@ -152,23 +142,27 @@ class DmaMover(wiring.Component):
     error: Signal
     idle: Signal
     moved_words: Signal
+    uses_wram: Signal
+    bank_base: Signal
 
     def __init__(self) -> None:
         super().__init__(
             {
-                "requests": In(stream.Signature(REQUEST)),
+                "requests": In(REQUEST),
                 "wram": Out(DMA_PORT),
                 "m_axi": Out(BANK_PORT),
                 "tasklet": Out(TASKLET_BITS),
-                **dict.fromkeys(("done", "error", "idle"), Out(1)),
+                **dict.fromkeys(("done", "error", "idle", "uses_wram"), Out(1)),
+                "bank_base": In(32),
                 "moved_words": Out(range(_BURST_WORDS + 1)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        bus, wram, request = self.m_axi, self.wram, self.requests.payload
-        mram_word = Signal(_MRAM_WORD_BITS, reset_less=True)
+        bus, wram, request = self.m_axi, self.wram, self.requests
+        base_word = (self.bank_base & -BANK_ALIGN_BYTES)[2:32]
+        mram_word = Signal(len(base_word), reset_less=True)
         words_left = Signal.like(request.words, reset_less=True)
         to_mram = Signal(reset_less=True)
         room = Signal.like(words_left, reset_less=True)  # up to the next multiple of 1 KiB
@@ -188,7 +182,8 @@ class DmaMover(wiring.Component):
 
         with m.FSM() as fsm:
             with m.State("idle"), m.If(self.requests.valid):
-                m.d.sync += [mram_word.eq(request.mram_word), wram.word.eq(request.wram_word)]
+                m.d.sync += mram_word.eq(base_word + request.mram_word)
+                m.d.sync += wram.word.eq(request.wram_word)
                 m.d.sync += [words_left.eq(request.words), to_mram.eq(request.to_mram)]
                 m.d.sync += self.tasklet.eq(request.tasklet)
                 m.next = "measure"
@@ -202,11 +197,11 @@ class DmaMover(wiring.Component):
                 sender.begin(Mux(to_mram, words, 0))
                 m.next = "move"
             with m.State("move"):
-                fetched = sender.step()
+                m.d.comb += self.uses_wram.eq(wram.write | sender.step())
                 m.d.sync += [
                     bus.ar.valid.eq(bus.ar.valid & ~bus.ar.ready),
                     bus.aw.valid.eq(bus.aw.valid & ~bus.aw.ready),
-                    wram.word.eq(wram.word + (wram.write | fetched)),
+                    wram.word.eq(wram.word + self.uses_wram),
                     words_left.eq(words_left - self.moved_words),
                     self.error.eq(wram.write & bus.r.resp.any() | bus.b.valid & bus.b.resp.any()),
                 ]
@@ -257,7 +252,7 @@ class _Sender:
         """High when a word is read from WRAM."""
         has_room = self._claimed != _WRITE_BUFFER_WORDS
         fetch: Value = self._to_fetch.any() & has_room & self._wram.read_free
-        sending = self._channel.valid & self._channel.ready
+        sending = fires(self._channel)
         self._m.d.sync += [
             self._to_fetch.eq(self._to_fetch - fetch),
             self._claimed.eq(self._claimed + fetch - sending),

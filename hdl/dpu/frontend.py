@@ -7,7 +7,8 @@ from amaranth.lib.wiring import In
 
 from nearmem.hdl.dpu.decoder import Decoder
 from nearmem.hdl.dpu.interface import IRAM_BASE, MAX_TASKLETS, RETIRED
-from nearmem.hdl.dpu.stages import CONTROL, PC_BITS, TASKLET_BITS, View, named, staged
+from nearmem.hdl.dpu.stages import CONTROL, PC_BITS, TASKLET_BITS
+from nearmem.hdl.lib.pipeline import View, named, staged
 from nearmem.hdl.lib.registers import WindowPort, layout
 from nearmem.models.machine.dpu import DpuConfig
 
@@ -22,7 +23,7 @@ class Frontend(wiring.Component):
     """Holds the program counters, IRAM and the register file, and delivers operands to stage 7.
 
     `s7_a` is rs1 or the program counter. `s7_b` is rs2 or the immediate. `s7_c` is a branch's
-    offset, or else the decoder's third source. Register 0 is never written, and so stays zero.
+    offset, or else the decoder's third source. `s7_high` is the high word of a pair to store.
     """
 
     running: Signal
@@ -30,8 +31,10 @@ class Frontend(wiring.Component):
     s5_tasklet: Signal
     s9_next: View
     s13_retired: View
+    s13_pair: Signal
+    s13_high: Signal
 
-    def __init__(self, config: DpuConfig, pc_window: WindowPort, iram_window: WindowPort) -> None:
+    def __init__(self, config: DpuConfig, windows: dict[str, WindowPort]) -> None:
         super().__init__(
             {
                 "running": In(1),
@@ -39,14 +42,17 @@ class Frontend(wiring.Component):
                 "s5_tasklet": In(TASKLET_BITS),
                 "s9_next": In(PC_WRITE),
                 "s13_retired": In(layout(RETIRED)),
+                "s13_pair": In(1),
+                "s13_high": In(32),
             }
         )
-        self._config, self._pc_window, self._iram_window = config, pc_window, iram_window
+        self._config, self._windows = config, windows
         self.s7_control: View = Signal(CONTROL, reset_less=True)
         self.s7_pc = Signal(PC_BITS, reset_less=True)
         self.s7_a = Signal(32, reset_less=True)
         self.s7_b = Signal(32, reset_less=True)
         self.s7_c = Signal(32, reset_less=True)
+        self.s7_high = Signal(32, reset_less=True)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -58,6 +64,9 @@ class Frontend(wiring.Component):
         first, second, third = self._read_registers(m, decoder.s5_sources)
 
         control, immediate = decoder.s6_control, decoder.s6_immediate
+        if self._config.extended_isa:
+            first = (first << Mux(control.scaled, control.funct3[1:], 0))[:32]
+            m.d.sync += self.s7_high.eq(second)
         m.d.sync += [
             self.s7_control.eq(control),
             self.s7_pc.eq(s6_pc),
@@ -69,7 +78,7 @@ class Frontend(wiring.Component):
 
     def _read_pc(self, m: Module) -> View:
         m.submodules.pcs = pcs = Memory(shape=PC_BITS, depth=MAX_TASKLETS, init=[])
-        read, write, host = pcs.read_port(), pcs.write_port(), self._pc_window
+        read, write, host = pcs.read_port(), pcs.write_port(), self._windows["pc"]
         m.d.comb += [
             read.addr.eq(Mux(self.running, self.s2_tasklet, host.index)),
             write.addr.eq(Mux(self.running, self.s9_next.tasklet, host.index)),
@@ -81,7 +90,7 @@ class Frontend(wiring.Component):
         return read.data
 
     def _fetch(self, m: Module, pc: View) -> View:
-        words, host = self._config.iram_bytes // 4, self._iram_window
+        words, host = self._config.iram_bytes // 4, self._windows["iram"]
         m.submodules.iram = iram = Memory(shape=32, depth=words, init=[])
         read, write = iram.read_port(), iram.write_port()
         allowed = named(m, "iram_allowed", ~self.running & (host.index < words))
@@ -98,14 +107,45 @@ class Frontend(wiring.Component):
         return read.data
 
     def _read_registers(self, m: Module, sources: Signal) -> list[View]:
-        m.submodules.registers = file = Memory(shape=32, depth=32 * self._config.tasklets, init=[])
-        write, retired = file.write_port(), self.s13_retired
-        m.d.comb += [
-            write.addr.eq(Cat(retired.rd[:5], retired.tasklet)),
-            write.data.eq(retired.value),
-            write.en.eq(retired.rd.any()),
+        """While the DPU is stopped, the first read port serves the host."""
+        host = self._windows["gprs"]
+        places = [Cat(sources.word_select(index, 5), self.s5_tasklet) for index in range(3)]
+        places[0] = named(m, "s5_first_place", Mux(self.running, places[0], host.index))
+        values = []
+        for name, place, stored in zip(
+            ("first", "second", "third"), places, self._register_file(m, places), strict=True
+        ):
+            # What the memory holds for x0 is unknown.
+            is_x0 = staged(m, f"s6_{name}_is_x0", ~place[:5].any())
+            values.append(named(m, f"s6_{name}", Mux(is_x0, 0, stored)))
+        m.d.comb += host.read_data.eq(values[0])
+        beyond = host.index[5:] >= self._config.tasklets
+        m.d.sync += host.refuse.eq(self.running | host.write | beyond)
+        return values
+
+    def _register_file(self, m: Module, places: list[View]) -> list[View]:
+        """A load of a pair writes two registers at once, so then the odd ones are kept apart."""
+        retired, depth = self.s13_retired, 32 * self._config.tasklets
+        target, writes = Cat(retired.rd[:5], retired.tasklet), retired.rd.any()
+        if not self._config.extended_isa:
+            return _bank(m, "registers", depth, places, target, retired.value, writes)
+        rows, is_odd = [place[1:] for place in places], target[0]
+        odd_value = Mux(is_odd, retired.value, self.s13_high)
+        odd_writes = writes & (is_odd | self.s13_pair)
+        evens = _bank(m, "even", depth // 2, rows, target[1:], retired.value, writes & ~is_odd)
+        odds = _bank(m, "odd", depth // 2, rows, target[1:], odd_value, odd_writes)
+        return [
+            Mux(staged(m, f"s6_odd_{index}", place[0]), odds[index], evens[index])
+            for index, place in enumerate(places)
         ]
-        ports = [file.read_port() for _ in range(3)]
-        for index, port in enumerate(ports):
-            m.d.comb += port.addr.eq(Cat(sources.word_select(index, 5), self.s5_tasklet))
-        return [port.data for port in ports]
+
+
+def _bank(
+    m: Module, name: str, depth: int, sources: list[View], target: View, value: View, writes: View
+) -> list[View]:
+    """A memory of registers with one write port, and a read port for each source."""
+    m.submodules[name] = bank = Memory(shape=32, depth=depth, init=[])
+    write, reads = bank.write_port(), [bank.read_port() for _ in sources]
+    m.d.comb += [write.addr.eq(target), write.data.eq(value), write.en.eq(writes)]
+    m.d.comb += [read.addr.eq(source) for read, source in zip(reads, sources, strict=True)]
+    return [read.data for read in reads]

@@ -6,9 +6,11 @@ from nearmem.hdl.lib.interface import Access, Field, Record, Register, RegisterM
 from nearmem.models.machine.dpu import DpuConfig
 
 STAGES = 14
-REISSUE_CYCLES = 11
+COMMIT_STAGE = 9
+# The scheduler hears of a commit one stage later, and can pick the tasklet in the cycle after that.
+REISSUE_CYCLES = COMMIT_STAGE + 2
 MAX_TASKLETS = 32
-LOCKS = 32
+LOCKS = 32  # at least
 
 # Where a program sees its memories. None is at 0, so that a null pointer faults.
 IRAM_BASE = 0x0010_0000
@@ -17,6 +19,7 @@ MRAM_BASE = 0x8000_0000
 
 DMA_ALIGN_BYTES = 8
 DMA_MAX_BYTES = 2048
+BANK_ALIGN_BYTES = 4096
 
 # The sigmoid's table covers [0, 16) in Q16.16.
 SIGMOID_ENTRIES = 256
@@ -35,9 +38,10 @@ class Space(IntEnum):
     """A uint64 count, and from byte 8 on that many RETIRED records."""
 
 
-# RISC-V's custom-0 and custom-1 opcodes. Both are used with the R format.
+# RISC-V's custom-0, custom-1 and custom-2 opcodes. All are used with the R format.
 MULTIPLY_OPCODE = 0x0B
 SPECIAL_OPCODE = 0x2B
+EXTENDED_OPCODE = 0x5B
 
 
 class Special(IntEnum):
@@ -50,13 +54,32 @@ class Special(IntEnum):
     SIGMOID = 2
     """rd = sigmoid(rs1), in Q16.16."""
     QUERY = 3
-    """rd = the tasklet's number, or with a `funct7` of 1, the cycles since the start."""
+    """rd = the tasklet's number, or with a `funct7` of 1, the cycles since the start. With the
+    extended instructions, a `funct7` of 2 gives the instructions retired since then."""
     LOCK = 4
-    """Takes lock rs1 modulo 32, sleeping while it is taken."""
+    """Takes lock rs1, modulo the number of locks, sleeping while it is taken. With the extended
+    instructions and a `funct7` of 1, it does not sleep, and rd = whether the lock was taken."""
     UNLOCK = 5
+    """Releases lock rs1. With a `funct7` of 1, it wakes tasklet rs1 instead."""
     BARRIER = 6
-    """Sleeps until all started tasklets are at a barrier."""
+    """Sleeps until all started tasklets are at a barrier. With a `funct7` of 1, it sleeps until
+    another tasklet wakes this one; a wake-up that came earlier counts."""
     STOP = 7
+
+
+class Extended(IntEnum):
+    """`funct3` under EXTENDED_OPCODE, which a DPU has with `extended_isa`, like Zba and Zilsd."""
+
+    ADD_CARRY = 0
+    """RISC-V's add or sub, which also sets the tasklet's carry. If `funct7` is odd, it goes on
+    from the last carry, as the high word of a sum does."""
+    MULTIPLY_STEP = 1
+    """With k in `funct7`, adds rs1 << k to rd if bit k of rs2 is set. If rs2 has no higher bit, it
+    skips the next 31 - k instructions, which are the remaining steps."""
+    DIVIDE_STEP = 2
+    """rd = 2 * rs1, or if that is at least rs2, rd = 2 * rs1 - rs2 + 1."""
+    LEADING_ZEROS = 3
+    """rd = the number of leading zeros of rs1."""
 
 
 class Fault(IntEnum):
@@ -135,7 +158,7 @@ REGISTERS = RegisterMap(
         ),
         Register("fault_address", Access.STATUS, "The faulting data address or stack pointer."),
         Register("alive", Access.STATUS, "Tasklets that have started and not stopped."),
-        Register("at_barrier", Access.STATUS, "Tasklets that sleep at a barrier."),
+        Register("at_barrier", Access.STATUS, "Tasklets that sleep at a barrier, or until woken."),
         Register("at_lock", Access.STATUS, "Tasklets that sleep until a lock is released."),
         counter("cycles", "Cycles spent running: the sum of the next five, but for a fault."),
         counter("instructions", "Instructions retired."),
@@ -145,6 +168,22 @@ REGISTERS = RegisterMap(
         counter("stall_pipeline", "Other cycles with no issue: too few tasklets were running."),
         counter("dma_transfers", "DMA instructions."),
         counter("dma_bytes", "Bytes that they moved."),
+        Register(
+            "bank_base",
+            Access.CONFIG,
+            "Where the bank begins on `m_axi`: a multiple of 4 KiB. It takes effect at a start.",
+        ),
+        Register(
+            "features",
+            Access.STATUS,
+            "More parameters that the block was built with.",
+            [
+                Field("extended_isa", 1, "It has the extended instructions."),
+                Field("lock_keeps_turn", 1, "A tasklet that sleeps at a lock keeps its turn."),
+                Field("dma_slot_bytes", 4, "A DMA takes an issue slot for this many bytes."),
+                Field("locks", 10, "Hardware locks."),
+            ],
+        ),
     ],
     windows=[
         Window("pc", 0x100, 4 * MAX_TASKLETS, "Each tasklet's next instruction, in IRAM words."),
@@ -155,14 +194,14 @@ REGISTERS = RegisterMap(
             "Each tasklet's lowest stack pointer, or 0 for no check. Write only.",
         ),
         Window("sigmoid", 0x400, 4 * SIGMOID_ENTRIES, "The sigmoid's table. Write only."),
+        Window("gprs", 0x1000, 128 * MAX_TASKLETS, "Each tasklet's 32 registers. Read only."),
         Window("iram", 0x1_0000, 0x1_0000, "Instruction memory. Write only, in whole words."),
         Window("wram", 0x4_0000, 0x4_0000, "Scratchpad."),
     ],
 )
 
 
-def build_of(config: DpuConfig) -> dict[str, int]:
-    """The fields of the `build` register."""
-    names = (field.name for field in REGISTERS.registers["build"] if field.name != "sigmoid_lut")
-    sizes = {name: getattr(config, name) for name in names}
-    return {**sizes, "sigmoid_lut": int(config.sigmoid == "lut")}
+def build_of(config: DpuConfig, register: str = "build") -> dict[str, int]:
+    """The fields of the `build` register, or of `features`."""
+    values = {**config.model_dump(), "sigmoid_lut": config.sigmoid == "lut"}
+    return {field.name: int(values[field.name]) for field in REGISTERS.registers[register]}

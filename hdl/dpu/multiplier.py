@@ -5,7 +5,8 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 
 from nearmem.hdl.dpu.interface import MULTIPLY_FUNCTION
-from nearmem.hdl.dpu.stages import CONTROL, View, staged
+from nearmem.hdl.dpu.stages import CONTROL
+from nearmem.hdl.lib.pipeline import View, staged
 from nearmem.hdl.lib.registers import layout
 
 

@@ -24,7 +24,7 @@ from nearmem.hdl.dpu.multiplier import NarrowMultiplier, WideMultiplier
 from nearmem.hdl.dpu.scheduler import Scheduler
 from nearmem.hdl.dpu.scratchpad import Scratchpad, loaded_value
 from nearmem.hdl.dpu.sigmoid import Sigmoid
-from nearmem.hdl.dpu.stages import View, packed, staged
+from nearmem.hdl.lib.pipeline import View, packed, staged
 from nearmem.hdl.lib.registers import WindowPort, layout
 from nearmem.models.machine.dpu import DpuConfig
 
@@ -41,11 +41,11 @@ class Pipeline(wiring.Component):
     def __init__(self, config: DpuConfig, windows: dict[str, WindowPort]) -> None:
         super().__init__({"running": In(1), "cycles": In(32), "retire": Out(RETIRE_PORT)})
         self._config, self._sigmoid_window = config, windows["sigmoid"]
-        self.scheduler = Scheduler(config.tasklets)
-        self.frontend = Frontend(config, windows["pc"], windows["iram"])
+        self.scheduler = Scheduler(config.tasklets, config.lock_keeps_turn)
+        self.frontend = Frontend(config, windows)
         self.execute = Execute(config, windows["stack_limit"])
-        self.commit = Commit()
-        self.scratchpad = Scratchpad(config.wram_bytes, windows["wram"])
+        self.commit = Commit(config.locks)
+        self.scratchpad = Scratchpad(config.wram_bytes, windows["wram"], config.extended_isa)
         self.dma_queue = DmaQueue(config)
 
     def elaborate(self, platform: object) -> Module:
@@ -71,7 +71,7 @@ class Pipeline(wiring.Component):
             execute.s7_a.eq(front.s7_a),
             execute.s7_b.eq(front.s7_b),
             execute.s7_c.eq(front.s7_c),
-            execute.s7_tasklet.eq(slot(7).tasklet),
+            execute.s7_slot.eq(slot(7)),
             execute.s8_tasklet.eq(slot(8).tasklet),
             execute.s8_bad_dma.eq(queue.s8_bad),
             queue.s7_slot.eq(slot(7)),
@@ -107,6 +107,7 @@ class Pipeline(wiring.Component):
             self.dma_queue.s9_commit.eq(commit.s9_sound & (control.dma_read | control.dma_write)),
             scheduler.outcome.eq(commit.s10_outcome),
             scheduler.unlocked.eq(commit.s10_unlocked),
+            scheduler.woken.eq(commit.s10_woken),
             scheduler.abort.eq(commit.faulted),
         ]
 
@@ -125,15 +126,28 @@ class Pipeline(wiring.Component):
         s12_place = staged(m, "s12_place", staged(m, "s11_place", s11_place))
 
         product = self._multiplier(m, "narrow", NarrowMultiplier()).s10_product
-        s11_result = staged(
-            m, "s11_result", (staged(m, "s10_result", execute.s9_result) + product)[:32]
-        )
+        s10_result = (staged(m, "s10_result", execute.s9_result) + product)[:32]
+        if self._config.extended_isa:
+            s10_result = Mux(s10_control.lock, self.commit.s10_was_taken, s10_result)
+        s11_result = staged(m, "s11_result", s10_result)
         value = self._late_result(m, s12_control, staged(m, "s12_result", s11_result))
         s13_record = staged(m, "s13_record", Cat(value[:32], s12_place))
         m.d.comb += [
             self.frontend.s13_retired.eq(s13_record),
             self.retire.valid.eq(retiring[-1]),
             self.retire.record.eq(s13_record),
+        ]
+        if self._config.extended_isa:
+            self._join_pairs(m, s12_control)
+            counted = execute.instructions
+            m.d.sync += counted.eq(Mux(self.running, counted + self.commit.s9_retires, 0))
+
+    def _join_pairs(self, m: Module, s12_control: View) -> None:
+        front, wram = self.frontend, self.scratchpad
+        m.d.comb += [
+            wram.s9_high.eq(staged(m, "s9_high", staged(m, "s8_high", front.s7_high))),
+            front.s13_pair.eq(staged(m, "s13_pair", s12_control.pair)),
+            front.s13_high.eq(staged(m, "s13_high", wram.s12_high)),
         ]
 
     def _late_result(self, m: Module, control: View, result: Value) -> Value:

@@ -5,7 +5,8 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from nearmem.hdl.dpu.interface import REISSUE_CYCLES
-from nearmem.hdl.dpu.stages import OUTCOME, SLOT, TASKLET_BITS, View, named, packed
+from nearmem.hdl.dpu.stages import OUTCOME, SLOT, TASKLET_BITS
+from nearmem.hdl.lib.pipeline import View, named, packed
 
 FIRST_SLOT = 2
 LAST_SLOT = REISSUE_CYCLES - 1
@@ -19,13 +20,18 @@ class Scheduler(wiring.Component):
     issues are at least 11 cycles apart, and the pipeline needs no bypass and no interlock.
 
     `start` replaces all state, and may be given only while the slots are empty. `abort` stops
-    all further issues. `unlocked` wakes all that wait for any lock, to try again.
+    all further issues. `unlocked` wakes all that wait for any lock, to try again. A tasklet
+    in `woken` ends its sleep, or else its next one. No tasklet is picked in a cycle with `hold`.
+    With `lock_keeps_turn`, the round robin also stops at those that wait for a lock, and that
+    cycle has no issue.
     """
 
     start: Signal
     abort: Signal
     outcome: View
     unlocked: Signal
+    woken: Signal
+    hold: Signal
     dma_done: Signal
     issued: Signal
     slots: View
@@ -33,23 +39,28 @@ class Scheduler(wiring.Component):
     at_dma: Signal
     at_barrier: Signal
     at_lock: Signal
+    asleep: Signal
     deadlock: Signal
 
-    def __init__(self, tasklets: int) -> None:
-        sets = dict.fromkeys(("issued", "alive", "at_dma", "at_barrier", "at_lock"), Out(tasklets))
+    def __init__(self, tasklets: int, lock_keeps_turn: bool = False) -> None:
+        names = "issued", "alive", "at_dma", "at_barrier", "at_lock", "asleep"
         super().__init__(
             {
                 "start": In(tasklets),
                 "abort": In(1),
                 "outcome": In(OUTCOME),
                 "unlocked": In(1),
+                "woken": In(tasklets),
+                "hold": In(1),
                 "dma_done": In(tasklets),
                 "slots": Out(data.ArrayLayout(SLOT, LAST_SLOT - FIRST_SLOT + 1)),
                 "deadlock": Out(1),
-                **sets,
+                **dict.fromkeys(names, Out(tasklets)),
             }
         )
+        self._lock_keeps_turn = lock_keeps_turn
         self.ready = Signal(tasklets)
+        self.wake_ups = Signal(tasklets)  # that no sleep has used yet
         self.started = Signal(tasklets)
         self.after_last = Signal(tasklets)
         self.returning = Signal(tasklets)  # the tasklet in the last slot
@@ -69,31 +80,42 @@ class Scheduler(wiring.Component):
         release = named(m, "release", self.at_barrier == self.started)
         from_barrier = named(m, "from_barrier", Mux(release, self.at_barrier, 0))
         from_lock = named(m, "from_lock", Mux(self.unlocked, self.at_lock, 0))
-        woken = ending(outcome.go_on) | from_barrier | from_lock | self.at_dma & self.dma_done
-        stuck = self.alive.any() & ((self.at_barrier | self.at_lock) == self.alive)
+        from_sleep = named(m, "from_sleep", self.asleep & self.wake_ups)
+        from_dma = named(m, "from_dma", self.at_dma & self.dma_done)
+        resumed = ending(outcome.go_on) | from_barrier | from_lock | from_sleep | from_dma
+        waiting = self.at_barrier | self.at_lock | self.asleep & ~from_sleep
+        stuck = named(m, "stuck", self.alive.any() & (waiting == self.alive))
         m.d.sync += [
-            self.ready.eq(Mux(self.abort, 0, self.ready & ~pick | woken)),
+            self.ready.eq(Mux(self.abort, 0, self.ready & ~pick | resumed)),
             self.alive.eq(self.alive & ~ending(outcome.stop)),
             self.at_dma.eq(self.at_dma & ~self.dma_done | ending(outcome.dma)),
             self.at_barrier.eq(self.at_barrier & ~from_barrier | ending(outcome.barrier)),
             self.at_lock.eq(self.at_lock & ~from_lock | ending(outcome.blocked)),
+            self.asleep.eq(self.asleep & ~from_sleep | ending(outcome.sleep)),
+            self.wake_ups.eq(self.wake_ups & ~from_sleep | self.woken),
             self.deadlock.eq(stuck & ~release),
         ]
         with m.If(self.start.any()):
             m.d.sync += [each.eq(self.start) for each in (self.ready, self.alive, self.started)]
-            cleared = self.at_dma, self.at_barrier, self.at_lock, self.after_last, self.deadlock
+            sleepers = self.at_dma, self.at_barrier, self.at_lock, self.asleep
+            cleared = *sleepers, self.wake_ups, self.after_last, self.deadlock
             m.d.sync += [each.eq(0) for each in cleared]
         return m
 
     def _pick(self, m: Module) -> View:
         """The first ready tasklet after the last one picked, found with one carry chain."""
         count = len(self.ready)
-        ahead = named(m, "ahead", self.ready & self.after_last)
-        twice = named(m, "twice", Cat(ahead, self.ready))
+        in_turn = self.ready | self.at_lock if self._lock_keeps_turn else self.ready
+        ahead = named(m, "ahead", in_turn & self.after_last)
+        twice = named(m, "twice", Cat(ahead, in_turn))
         negated = named(m, "negated", (-twice)[: 2 * count])
         lowest, above = twice & negated, twice ^ negated
-        m.d.sync += self.after_last.eq(Mux(ahead.any(), above[:count], above[count:]))
-        return named(m, "pick", lowest[:count] | lowest[count:])
+        with m.If(~self.hold):
+            m.d.sync += self.after_last.eq(Mux(ahead.any(), above[:count], above[count:]))
+        turn = lowest[:count] | lowest[count:]
+        return named(
+            m, "pick", Mux(self.hold, 0, turn & self.ready if self._lock_keeps_turn else turn)
+        )
 
     def _advance_slots(self, m: Module, pick: Value) -> None:
         tasklets = range(len(self.issued))

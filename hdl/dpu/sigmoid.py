@@ -11,7 +11,7 @@ from nearmem.hdl.dpu.interface import (
     SIGMOID_FRACTION_BITS,
     SIGMOID_INTERVAL_BITS,
 )
-from nearmem.hdl.dpu.stages import View, staged
+from nearmem.hdl.lib.pipeline import View, staged
 from nearmem.hdl.lib.registers import WindowPort, layout
 
 _POINT = 16  # fractional bits of Q16.16

@@ -1,14 +1,16 @@
 """What travels down the pipeline. A signal's prefix `sN` names the stage that sees it."""
 
-from typing import Any
+from enum import IntEnum
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Mux, Value
 from amaranth.lib import data
 
-from nearmem.hdl.dpu.interface import MAX_TASKLETS, Special
+from nearmem.hdl.dpu.interface import COMMIT_STAGE, MAX_TASKLETS, REISSUE_CYCLES, STAGES, Special
 
-# Amaranth makes a view's fields, and many values, at run time, out of a type checker's sight.
-View = Any
+# The stages are built by hand, so these constants describe them and cannot be chosen.
+assert (STAGES, COMMIT_STAGE) == (14, 9), "pipeline.py has 14 stages, and commits in stage 9"
+_REGISTER_READ_STAGE = 5
+assert _REGISTER_READ_STAGE + REISSUE_CYCLES >= STAGES, "a result would need a bypass"
 
 TASKLET_BITS = (MAX_TASKLETS - 1).bit_length()
 PC_BITS = 14  # in words: up to 64 KiB of IRAM
@@ -16,7 +18,47 @@ WRAM_WORD_BITS = 16  # up to 256 KiB
 
 SLOT = data.StructLayout({"tasklet": TASKLET_BITS, "valid": 1})
 
-_KINDS = ("jump", "branch", "load", "store", "narrow_multiply", "wide_multiply")
+
+class Alu(IntEnum):
+    """`funct3` of an arithmetic instruction."""
+
+    ADD = 0
+    SHIFT_LEFT = 1
+    LESS = 2
+    LESS_UNSIGNED = 3
+    XOR = 4
+    SHIFT_RIGHT = 5
+    OR = 6
+    AND = 7
+
+
+class Compare(IntEnum):
+    """`funct3` of a branch."""
+
+    EQUAL = 0
+    NOT_EQUAL = 1
+    LESS = 4
+    NOT_LESS = 5
+    LESS_UNSIGNED = 6
+    NOT_LESS_UNSIGNED = 7
+
+
+class Size(IntEnum):
+    """`funct3` of a load or store."""
+
+    BYTE = 0
+    HALF = 1
+    WORD = 2
+    PAIR = 3
+    UNSIGNED_BYTE = 4
+    UNSIGNED_HALF = 5
+
+
+# The bits of `funct3`, by what they mean to each kind of instruction.
+COMPARE_BITS = data.StructLayout({"negated": 1, "unsigned": 1, "ordered": 1})
+SIZE_BITS = data.StructLayout({"half": 1, "word": 1, "unsigned": 1})
+
+_KINDS = ("jump", "branch", "load", "store", "narrow_multiply", "wide_multiply", "sleep", "wake")
 CONTROL = data.StructLayout(
     {
         "rd": 5,  # 0 if the instruction writes no register
@@ -31,34 +73,30 @@ CONTROL = data.StructLayout(
         "from_immediate": 1,
         "illegal": 1,
         "breakpoint": 1,
+        # These are set only in a DPU with the extended instructions.
+        "scaled": 1,  # rs1 is shifted left before it is added
+        "pair": 1,  # two registers are loaded or stored
+        "carries": 1,
+        "step": 1,
     }
 )
 
 # How an issue ended, for the scheduler. No bit is set for an empty slot or after a fault.
-OUTCOME = data.StructLayout(dict.fromkeys(("go_on", "dma", "barrier", "blocked", "stop"), 1))
+_OUTCOMES = ("go_on", "dma", "barrier", "sleep", "blocked", "stop")
+OUTCOME = data.StructLayout(dict.fromkeys(_OUTCOMES, 1))
 
 
-def staged(m: Module, name: str, value: View) -> View:
-    """`value`, a cycle later. It has no reset, because a slot's `valid` says whether it counts."""
-    register = Signal.like(value, name=name, reset_less=True)
-    m.d.sync += register.eq(value)
-    return register
+def by_name(selector: Value, choices: dict[int, Value]) -> Value:
+    """The choice whose key equals `selector`, or any of them if none does.
 
-
-def named(m: Module, name: str, value: View) -> View:
-    """`value` as a signal, so that it is computed once and shows in waveforms."""
-    signal = Signal.like(value, name=name)
-    m.d.comb += signal.eq(value)
-    return signal
-
-
-def packed(layout: data.StructLayout, others: int = 0, /, **fields: View) -> View:
-    """A struct as one expression, which simulates faster than an assignment to each field."""
-    parts = (
-        Cat(fields.get(str(name), Const(others, each.width)), Const(0, each.width))[: each.width]
-        for name, each in layout
-    )
-    return layout(Cat(parts))
+    It looks only at the bits that tell the keys apart, which makes fewer gates than a `Switch`.
+    """
+    if len(choices) == 1:
+        return next(iter(choices.values()))
+    bit = next(n for n in range(len(selector)) if len({key >> n & 1 for key in choices}) == 2)
+    halves = ({k: v for k, v in choices.items() if k >> bit & 1 == side} for side in (1, 0))
+    chosen: Value = Mux(selector[bit], *(by_name(selector, half) for half in halves))
+    return chosen
 
 
 def extended(bits: Value, sign: Value) -> Value:

@@ -7,9 +7,10 @@ from amaranth.lib.wiring import In, Out
 from nearmem.hdl.dpu.dma import BANK_PORT, DmaMover
 from nearmem.hdl.dpu.interface import REGISTERS, STAGES, Fault, build_of
 from nearmem.hdl.dpu.pipeline import RETIRE_PORT, Pipeline
-from nearmem.hdl.dpu.stages import named
-from nearmem.hdl.lib.axi import AxiLiteSignature, Port
+from nearmem.hdl.lib.axi import AxiLiteSignature
+from nearmem.hdl.lib.pipeline import named
 from nearmem.hdl.lib.registers import RegisterFile
+from nearmem.hdl.lib.streams import Port
 from nearmem.models.machine.dpu import DpuConfig
 
 
@@ -17,7 +18,7 @@ class Dpu(wiring.Component):
     """Runs the program in its IRAM on up to 32 tasklets, at one instruction a cycle.
 
     - `s_axil`: registers, and windows onto the memories (see interface.py).
-    - `m_axi`: the DRAM bank, 32 bits wide, from address 0. One burst is under way at a time.
+    - `m_axi`: the DRAM bank, 32 bits wide, from `bank_base` on. One burst is under way at a time.
     - `retire`: each instruction as it completes, for tracing. It may be left open.
     - `irq`: the DPU has stopped.
 
@@ -62,6 +63,9 @@ class Dpu(wiring.Component):
             self.irq.eq(registers.irq),
             self.idle.eq(registers.idle & ~pipeline.running),
         ]
+        if slot_bytes := self._config.dma_slot_bytes:
+            ends_slot = mover.wram.word[0] if slot_bytes == 8 else 1
+            m.d.sync += pipeline.scheduler.hold.eq(mover.uses_wram & ends_slot)
         self._start_and_stop(m)
         self._report(m)
         self._count(m)
@@ -75,6 +79,9 @@ class Dpu(wiring.Component):
             commit.start.eq(scheduler.start.any()),
             commit.outside_tasklet.eq(Mux(self.mover.error, self.mover.tasklet, 0)),
         ]
+        # A new driver's base must not redirect the DMAs of a program that is still running.
+        with m.If(commit.start):
+            m.d.sync += self.mover.bank_base.eq(registers["bank_base"].value)
         for cause, raised in (
             (Fault.HALTED, registers["halt"].value & running),
             (Fault.DEADLOCK, scheduler.deadlock),
@@ -86,7 +93,7 @@ class Dpu(wiring.Component):
         # Once nothing more can issue or move, the stages take this long to empty.
         draining = Signal(range(STAGES + 1))
         at_rest = pipeline.dma_queue.empty & self.mover.idle
-        ending = running & (commit.faulted | ~scheduler.alive.any()) & at_rest
+        ending = named(m, "ending", running & (commit.faulted | ~scheduler.alive.any()) & at_rest)
         stopped = named(m, "stopped", draining == STAGES)
         m.d.sync += [
             draining.eq(Mux(ending & ~stopped, draining + 1, 0)),
@@ -97,15 +104,16 @@ class Dpu(wiring.Component):
 
     def _report(self, m: Module) -> None:
         scheduler, commit, registers = self.pipeline.scheduler, self.pipeline.commit, self.registers
-        build = REGISTERS.registers["build"].encode(**build_of(self._config))
+        for name in ("build", "features"):
+            fields = build_of(self._config, name)
+            m.d.comb += registers[name].eq(REGISTERS.registers[name].encode(**fields))
         m.d.comb += [
-            registers["build"].eq(build),
             registers["status"].running.eq(self.pipeline.running),
             registers["status"].fault.eq(commit.fault),
             registers["status"].tasklet.eq(commit.fault_tasklet),
             registers["fault_address"].eq(commit.fault_address),
             registers["alive"].eq(scheduler.alive),
-            registers["at_barrier"].eq(scheduler.at_barrier),
+            registers["at_barrier"].eq(scheduler.at_barrier | scheduler.asleep),
             registers["at_lock"].eq(scheduler.at_lock),
         ]
 
@@ -113,7 +121,8 @@ class Dpu(wiring.Component):
         pipeline, scheduler = self.pipeline, self.pipeline.scheduler
         unused = named(m, "unused_slot", pipeline.running & ~scheduler.slot(2).valid)
         for_dma = named(m, "for_dma", scheduler.at_dma.any())
-        for_sync = named(m, "for_sync", (scheduler.at_barrier | scheduler.at_lock).any())
+        sleepers = scheduler.at_barrier | scheduler.at_lock | scheduler.asleep
+        for_sync = named(m, "for_sync", sleepers.any())
         for name, step in {
             "cycles": pipeline.running,
             "instructions": pipeline.retire.valid,

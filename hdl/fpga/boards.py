@@ -8,7 +8,7 @@ class Area(NamedTuple):
     """Those that serve as carry chains or as RAM included."""
     flip_flops: int
     block_rams: int
-    """Of 18 kbit."""
+    """Blocks of 18 kbit."""
     multipliers: int
 
 
@@ -24,7 +24,7 @@ class Board(NamedTuple):
     oscillator_mhz: int
     dpu_clock_mhz: int
     clock_mhz: int
-    """For the other blocks."""
+    """The clock of the pooling unit and of the DMA engine."""
 
     def clock_mhz_for(self, block: str) -> int:
         return self.dpu_clock_mhz if block == "dpu" else self.clock_mhz

@@ -1,4 +1,4 @@
-"""From requests on a serial line to words on a bus."""
+"""Turns requests on a serial line into words on a bus."""
 
 from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
@@ -9,9 +9,10 @@ from nearmem.hdl.fpga.framing import Deframer, Framer
 from nearmem.hdl.fpga.interface import CRC_BYTES, FRAME_BYTES, REPLY, REQUEST, Target
 from nearmem.hdl.fpga.uart import Receiver, Transmitter
 from nearmem.hdl.fpga.words import WORDS
-from nearmem.hdl.lib.axi import OKAY, Port
+from nearmem.hdl.lib.axi import OKAY
 from nearmem.hdl.lib.interface import WORD_BITS, WORD_BYTES
 from nearmem.hdl.lib.registers import layout
+from nearmem.hdl.lib.streams import Port
 
 
 class Bridge(wiring.Component):

@@ -11,8 +11,8 @@ from nearmem.hdl.fpga.clock import PLLS
 from nearmem.hdl.fpga.interface import BAUD
 from nearmem.hdl.fpga.keepalive import KeepAlive
 from nearmem.hdl.fpga.system import System
-from nearmem.hdl.lib.axi import Port
 from nearmem.hdl.lib.design import Design
+from nearmem.hdl.lib.streams import Port
 
 
 class Chip(Elaboratable):

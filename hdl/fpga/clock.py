@@ -6,38 +6,52 @@ from amaranth.hdl import Instance, Signal, Value
 
 
 class Ecp5Pll:
-    """Keeps the limits that Project Trellis's `ecppll` keeps: 3.125 MHz or more at the phase
-    detector, and 400 to 800 MHz at the oscillator. The feedback is taken from the output."""
+    """Keeps the limits of Lattice's data sheet (FPGA-DS-02012): 10 MHz or more at the phase
+    detector, and 400 to 800 MHz at the oscillator.
+
+    The primary output only closes the loop, and the design's clock is the secondary one. That
+    clock can then be any whole fraction of the oscillator's, however it relates to the input.
+    """
 
     def __init__(self, input_mhz: int, clock_mhz: int) -> None:
         self._input_mhz, self._clock_mhz = input_mhz, clock_mhz
-        self.feedback, self.reference = Fraction(clock_mhz, input_mhz).as_integer_ratio()
-        self.output = round(600 / clock_mhz)
-        self.is_feasible = (
-            input_mhz / self.reference >= 3.125 and 400 <= clock_mhz * self.output <= 800
-        )
+        choices = [
+            (reference, int(feedback), output)
+            for reference in range(1, input_mhz // 10 + 1)
+            for output in sorted(range(1, 129), key=lambda each: abs(each * clock_mhz - 600))
+            if 400 <= clock_mhz * output <= 800
+            and (feedback := Fraction(clock_mhz * output * reference, input_mhz)).denominator == 1
+        ]
+        self.is_feasible = bool(choices)
+        self.reference, self.feedback, self.output = choices[0] if choices else (0, 0, 0)
 
     def instances(self, source: Value, clock: Value, locked: Value) -> list[Instance]:
+        feedback = Signal()
         pll = Instance(
             "EHXPLLL",
             a_FREQUENCY_PIN_CLKI=str(self._input_mhz),
-            a_FREQUENCY_PIN_CLKOP=str(self._clock_mhz),
+            a_FREQUENCY_PIN_CLKOP=str(self._input_mhz / self.reference),
+            a_FREQUENCY_PIN_CLKOS=str(self._clock_mhz),
             # The analogue settings are those that `ecppll` writes for every frequency.
             a_ICP_CURRENT="12",
             a_LPF_RESISTOR="8",
             a_MFG_ENABLE_FILTEROPAMP="1",
             a_MFG_GMCREF_SEL="2",
             p_CLKI_DIV=self.reference,
-            p_CLKFB_DIV=self.feedback,
-            p_CLKOP_DIV=self.output,
-            p_CLKOP_CPHASE=self.output // 2,
+            p_CLKFB_DIV=1,
+            p_CLKOP_DIV=self.feedback,
+            p_CLKOP_CPHASE=self.feedback - 1,
             p_CLKOP_ENABLE="ENABLED",
+            p_CLKOS_DIV=self.output,
+            p_CLKOS_CPHASE=self.output - 1,
+            p_CLKOS_ENABLE="ENABLED",
             p_FEEDBK_PATH="CLKOP",
             i_RST=0,
             i_STDBY=0,
             i_CLKI=source,
-            i_CLKFB=clock,
-            o_CLKOP=clock,
+            i_CLKFB=feedback,
+            o_CLKOP=feedback,
+            o_CLKOS=clock,
             o_LOCK=locked,
         )
         return [pll]

@@ -6,7 +6,7 @@ from amaranth.lib.crc.catalog import CRC32_ISO_HDLC
 from amaranth.lib.wiring import In, Out
 
 from nearmem.hdl.fpga.interface import CRC_BYTES, END, ESCAPE, ESCAPED_END, ESCAPED_ESCAPE
-from nearmem.hdl.lib.axi import Port, stream_of
+from nearmem.hdl.lib.streams import Port, stream_of
 
 MESSAGE_BYTE = data.StructLayout({"data": 8, "last": 1})
 

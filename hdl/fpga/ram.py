@@ -2,16 +2,19 @@
 
 from amaranth.hdl import Cat, Module, Signal, Value
 from amaranth.lib import data, wiring
-from amaranth.lib.fifo import SyncFIFOBuffered
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In
 from amaranth.utils import exact_log2
 
 from nearmem.hdl.fpga.words import WORDS
-from nearmem.hdl.lib.axi import DECERR, OKAY, AxiSignature, Port
+from nearmem.hdl.lib.axi import DECERR, OKAY, AxiSignature
+from nearmem.hdl.lib.fifo import Fifo
 from nearmem.hdl.lib.interface import WORD_BITS, WORD_BYTES
+from nearmem.hdl.lib.pipeline import delay_line
+from nearmem.hdl.lib.streams import Channel, Port, fires
 
 _READS_IN_FLIGHT = 8
+_READ_CYCLES = 3
 
 
 class AxiRam(wiring.Component):
@@ -30,13 +33,14 @@ class AxiRam(wiring.Component):
         bus = AxiSignature(address_bits=address_bits, data_bits=data_bits, id_bits=id_bits)
         super().__init__({"s_axi": In(bus), "host": In(WORDS)})
         self._size_bytes, self._beat_bytes = size_bytes, data_bits // 8
+        self._read_channel = Channel(id=id_bits, data=data_bits, resp=2, last=1)
         self._depth = size_bytes // self._beat_bytes
         self._tag = data.StructLayout({"id": id_bits, "resp": 2, "last": 1})
         # What the memory does in the next cycle.
         self._index = Signal(range(self._depth), name="index", reset_less=True)
         self._strobes = Signal(self._beat_bytes, name="strobes")
         self._write_data = Signal(data_bits, name="write_data", reset_less=True)
-        # Three cycles after a read was asked for.
+        # Valid `_READ_CYCLES` after a read was asked for.
         self._read_data = Signal(data_bits, name="read_data", reset_less=True)
 
     def elaborate(self, platform: object) -> Module:
@@ -89,11 +93,11 @@ class AxiRam(wiring.Component):
         is_open, index, tag = self._accept(m, self.s_axi.aw)
         m.d.comb += [w.ready.eq(granted & is_open & ~b.valid), b.id.eq(tag.id), b.resp.eq(tag.resp)]
         m.d.sync += [self._index.eq(index), self._write_data.eq(w.data)]
-        with m.If(w.valid & w.ready):
+        with m.If(fires(w)):
             m.d.sync += [index.eq(index + 1), b.valid.eq(w.last)]
             with m.If(tag.resp == OKAY):
                 m.d.sync += self._strobes.eq(w.strb)
-        with m.If(b.valid & b.ready):
+        with m.If(fires(b)):
             m.d.sync += [b.valid.eq(0), is_open.eq(0)]
 
     def _serve_reads(self, m: Module, granted: Value) -> None:
@@ -114,17 +118,16 @@ class AxiRam(wiring.Component):
     def _return_reads(self, m: Module, reading: Value, tag: data.View) -> Value:
         """Queues what each read finds. Returns whether the queue has room for one more."""
         r = self.s_axi.r
-        beat = Cat(r.id, r.resp, r.last, r.data)
-        m.submodules.reads = reads = SyncFIFOBuffered(width=len(beat), depth=_READS_IN_FLIGHT)
+        m.submodules.reads = reads = Fifo(self._read_channel, _READS_IN_FLIGHT)
+        wiring.connect(m, reads.o, wiring.flipped(r))
+        late_tag = delay_line(m, "read_tag", tag.as_value(), _READ_CYCLES)[-1]
         m.d.comb += [
-            reads.w_en.eq(_delayed(m, reading)),
-            reads.w_data.eq(Cat(_delayed(m, tag.as_value()), self._read_data)),
-            beat.eq(reads.r_data),
-            r.valid.eq(reads.r_rdy),
-            reads.r_en.eq(r.ready),
+            reads.i.valid.eq(_delayed(m, reading)),
+            reads.i.data.eq(self._read_data),
+            Cat(getattr(reads.i, str(name)) for name, _ in self._tag).eq(late_tag),
         ]
         in_flight, taken = Signal(range(_READS_IN_FLIGHT + 1)), Signal()
-        m.d.sync += [taken.eq(r.valid & r.ready), in_flight.eq(in_flight + reading - taken)]
+        m.d.sync += [taken.eq(fires(r)), in_flight.eq(in_flight + reading - taken)]
         has_room: Value = in_flight != _READS_IN_FLIGHT
         return has_room
 
@@ -149,10 +152,9 @@ class AxiRam(wiring.Component):
         return response
 
 
-def _delayed(m: Module, value: Value) -> Value:
-    """`value`, as late as the data of a read that starts with it."""
-    for _ in range(3):
-        later = Signal.like(value, name="delayed")
-        m.d.sync += later.eq(value)
-        value = later
-    return value
+def _delayed(m: Module, flag: Value) -> Value:
+    """A flag, as late as the data of a read that starts with it. A reset clears it."""
+    history = Signal(_READ_CYCLES)
+    m.d.sync += history.eq(Cat(flag, history))
+    late: Value = history[-1]
+    return late

@@ -10,10 +10,11 @@ from nearmem.hdl.fpga.interface import CONTROL, PROTOCOL, STATUS, Target
 from nearmem.hdl.fpga.queues import Queues
 from nearmem.hdl.fpga.ram import AxiRam
 from nearmem.hdl.fpga.words import WORDS, AxiLiteManager
-from nearmem.hdl.lib.axi import DECERR, Port
+from nearmem.hdl.lib.axi import DECERR
 from nearmem.hdl.lib.design import Design
 from nearmem.hdl.lib.interface import WORD_BITS, WORD_BYTES
 from nearmem.hdl.lib.registers import layout
+from nearmem.hdl.lib.streams import Port
 
 
 class Console(wiring.Component):

@@ -5,7 +5,7 @@ from amaranth.lib import wiring
 from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.lib.axi import Port, stream_of
+from nearmem.hdl.lib.streams import Port, stream_of
 
 _FRAME_BITS = 10
 

@@ -4,8 +4,9 @@ from amaranth.hdl import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.lib.axi import AxiLiteSignature, Port
+from nearmem.hdl.lib.axi import AxiLiteSignature
 from nearmem.hdl.lib.interface import WORD_BITS
+from nearmem.hdl.lib.streams import Port
 
 # `start` is high for a cycle, and the fields after it hold until `done` has been, in a later one.
 WORDS = wiring.Signature(

@@ -22,6 +22,8 @@ class Field:
     bits: int
     doc: str
     values: type[IntEnum] | None = None
+    reset: int = 0
+    """The value after a reset, for a field of a read/write register."""
 
 
 class Record:

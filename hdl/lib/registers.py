@@ -1,13 +1,16 @@
 """The gateware side of a register map."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.lib.axi import DECERR, OKAY, SLVERR, AxiLiteSignature, Port
+from nearmem.hdl.lib.axi import DECERR, OKAY, SLVERR, AxiLiteSignature
 from nearmem.hdl.lib.interface import WORD_BITS, WORD_BYTES, Access, Record, Register, RegisterMap
+from nearmem.hdl.lib.pipeline import staged
+from nearmem.hdl.lib.streams import Port
 
 COUNTER_STEP_BITS = 16
 
@@ -31,6 +34,18 @@ class WindowPort:
         self.refuse = Signal(name=f"{name}_refuse")
 
 
+class Guard:
+    """Lets the block refuse a write to a CONFIG register of one word, and zero that register."""
+
+    def __init__(self, register: Register) -> None:
+        # In the cycle of a write, `proposed` is what the register would hold after it.
+        self.write = Signal(name=f"{register.name}_write")
+        self.proposed = Signal(register.bits, name=f"{register.name}_proposed")
+        # Driven by the block.
+        self.refuse = Signal(name=f"{register.name}_refuse")
+        self.clear = Signal(name=f"{register.name}_clear")
+
+
 class RegisterFile(wiring.Component):
     """Serves a `RegisterMap` over AXI4-Lite, one access in four cycles.
 
@@ -42,15 +57,16 @@ class RegisterFile(wiring.Component):
     - EVENTS: the block drives a field high for a cycle, and the bit stays until cleared.
     - COUNTER: the block drives `.value` with this cycle's increment, below 2**16.
 
-    `file.windows[name]` is a `WindowPort`. An unmapped address answers DECERR; a write to a
-    read-only register, or an access that a window refuses, answers SLVERR.
+    `file.windows[name]` is a `WindowPort`, and `file.guards[name]` is the `Guard` of a register
+    that is `guarded`. An unmapped address answers DECERR. A write to a read-only register, or an
+    access that a window or a guard refuses, answers SLVERR.
     """
 
     s_axil: Port
     irq: Signal
     idle: Signal
 
-    def __init__(self, registers: RegisterMap) -> None:
+    def __init__(self, registers: RegisterMap, guarded: Iterable[str] = ()) -> None:
         bus = AxiLiteSignature(address_bits=registers.address_bits)
         super().__init__({"s_axil": In(bus), "irq": Out(1), "idle": Out(1)})
         self._map = registers
@@ -58,7 +74,9 @@ class RegisterFile(wiring.Component):
         for name, register in registers.registers.items():
             step = data.StructLayout({"value": COUNTER_STEP_BITS})
             shape = step if register.access is Access.COUNTER else layout(register)
-            self._views[name] = Signal(shape, name=name)
+            init = {field.name: field.reset for field in register if field.reset}
+            self._views[name] = Signal(shape, name=name, init=init)
+        self.guards = {name: Guard(registers.registers[name]) for name in guarded}
         self.written = {
             register.name: Signal(name=f"{register.name}_written")
             for register in registers.having(Access.CONFIG, Access.COMMAND)
@@ -109,6 +127,10 @@ class RegisterFile(wiring.Component):
         with m.If(bus.b.valid & bus.b.ready | bus.r.valid & bus.r.ready):
             m.d.sync += [busy.eq(0), bus.b.valid.eq(0), bus.r.valid.eq(0)]
         m.d.comb += bus.b.resp.eq(bus.r.resp)
+        if self.guards:
+            refusals = Cat(guard.write & guard.refuse for guard in self.guards.values())
+            with m.If(staged(m, "was_refused", refusals.any()) & answer):
+                m.d.sync += bus.r.resp.eq(SLVERR)
 
         m.d.comb += self.irq.eq((stored["irq_status"] & stored["irq_enable"]).any())
         events = [self[each.name].as_value() for each in self._map.having(Access.EVENTS)]
@@ -128,6 +150,13 @@ class RegisterFile(wiring.Component):
             m.d.sync += self.written[register.name].eq(writes[-1])
 
         match register.access:
+            case Access.CONFIG if guard := self.guards.get(register.name):
+                m.d.comb += guard.write.eq(writes[0])
+                m.d.comb += guard.proposed.eq(view & ~mask | self._data & mask)
+                with m.If(guard.clear):
+                    m.d.sync += view.eq(0)
+                with m.Elif(guard.write & ~guard.refuse):
+                    m.d.sync += view.eq(guard.proposed)
             case Access.CONFIG:
                 for word, write in enumerate(writes):
                     part = view[word * WORD_BITS : (word + 1) * WORD_BITS]

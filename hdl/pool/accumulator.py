@@ -1,13 +1,17 @@
 """The lanes, and the sums of the open bags."""
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
-from amaranth.lib import data, fifo, memory, wiring
+from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.lib.axi import Port
+from nearmem.hdl.lib.fifo import Fifo
+from nearmem.hdl.lib.pipeline import View, delay_line, named, staged
+from nearmem.hdl.lib.streams import Channel, Port
+from nearmem.hdl.pool.adagrad import late_step_signature
 from nearmem.hdl.pool.lane import INT8_BOOST, LATENCY_CYCLES, Lane
-from nearmem.hdl.pool.signals import delay_line, register, wire
-from nearmem.hdl.pool.streams import Action, Shapes, Source, Target, View
+from nearmem.hdl.pool.streams import Action, Shapes, Source, Target
+
+_SECOND_PASSES = 1 << (LATENCY_CYCLES + 1).bit_length()  # a step waits for its first pass
 
 
 def step_signature(shapes: Shapes) -> wiring.Signature:
@@ -34,12 +38,15 @@ class Accumulator(wiring.Component):
 
     A step on INT8 goes through the lanes twice: first with ones for its values, which adds its
     `factor` as a bias, and as soon as those sums are stored, with its values and its `scale`.
+    AdaGrad's `late` steps bring their own sums, which it took earlier from `read_sums`.
 
-    No step may come while `step.taken` says that such a second pass has the lanes. None may read
-    the sums at `step.address` while `step.pending` says that they are still in the pipeline.
+    No step may come while `step.taken` says that one of these has the lanes. None may read the
+    sums at `step.address` while `step.pending` says that they are still in the pipeline.
     """
 
     step: Port
+    late: Port
+    read_sums: Signal
     result: Signal
     result_valid: Signal
     result_target: View
@@ -51,6 +58,8 @@ class Accumulator(wiring.Component):
         super().__init__(
             {
                 "step": In(step_signature(shapes)),
+                "late": In(late_step_signature(shapes)),
+                "read_sums": Out(shapes.data_bits),
                 "result": Out(shapes.data_bits),
                 "result_valid": Out(1),
                 "result_target": Out(Target),
@@ -61,23 +70,26 @@ class Accumulator(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        shapes, step = self._shapes, self.step
+        shapes, step, late = self._shapes, self.step, self.late
         second = self._keep_for_second_pass(m)
-        address = wire(m, "address", Mux(step.taken, second.address, step.address))
+        address = named(m, "address", Mux(second.ready, second.address, step.address))
         target = Mux(step.source == Source.INT8, Target.SUMS, step.target)
-        target = Mux(step.taken, second.target, target)
-        m.d.comb += self.busy.eq(step.valid | step.taken)
+        target = Mux(second.ready, second.target, Mux(late.valid, late.target, target))
+        uses_sums = named(m, "uses_sums", step.valid | second.ready)
+        m.d.comb += [step.taken.eq(second.ready | late.valid), self.busy.eq(uses_sums | late.valid)]
 
         m.submodules.sums = sums = memory.Memory(shape=shapes.data_bits, depth=shapes.sums, init=[])
-        read, write = sums.read_port(), sums.write_port()
-        m.d.comb += [read.addr.eq(address), read.en.eq(self.busy), write.data.eq(self.result)]
-        m.d.comb += self.result.eq(self._lanes(m, second, read.data))
+        read = sums.read_port()
+        write = sums.write_port()
+        m.d.comb += [read.addr.eq(address), read.en.eq(uses_sums), self.read_sums.eq(read.data)]
+        m.d.comb += [self.result.eq(self._lanes(m, second)), write.data.eq(self.result)]
 
         valid = Signal(LATENCY_CYCLES)
-        m.d.sync += valid.eq(Cat(self.busy, valid))
+        has_address = Signal(LATENCY_CYCLES)
+        m.d.sync += [valid.eq(Cat(self.busy, valid)), has_address.eq(Cat(uses_sums, has_address))]
         addresses = delay_line(m, "address", address, LATENCY_CYCLES)
         m.d.comb += [
-            step.pending.eq((Cat(each == step.address for each in addresses) & valid).any()),
+            step.pending.eq((Cat(each == step.address for each in addresses) & has_address).any()),
             self.result_valid.eq(valid[-1]),
             self.result_target.eq(delay_line(m, "target", Value.cast(target), LATENCY_CYCLES)[-1]),
             write.addr.eq(addresses[-1]),
@@ -86,39 +98,41 @@ class Accumulator(wiring.Component):
         ]
         return m
 
-    def _keep_for_second_pass(self, m: Module) -> View:
-        """Returns what is left to do of the step for which `step.taken` is high."""
+    def _keep_for_second_pass(self, m: Module) -> Port:
+        """What is left to do of an INT8 step. Its `ready` is high when its turn has come."""
         step, lanes = self.step, self._shapes.lanes
-        layout = data.StructLayout(
-            {"values": 8 * lanes, "scale": 32, "address": len(step.address), "target": Target}
-        )
-        m.submodules.second_passes = kept = fifo.SyncFIFOBuffered(width=layout.size, depth=17)
+        rest = Channel(values=8 * lanes, scale=32, address=len(step.address), target=Target)
+        m.submodules.second_passes = kept = Fifo(rest, _SECOND_PASSES)
         waiting = Signal(LATENCY_CYCLES + 1)
-        m.d.sync += waiting.eq(Cat(kept.w_en, waiting))
+        m.d.sync += waiting.eq(Cat(kept.i.valid, waiting))
         m.d.comb += [
-            kept.w_data.eq(Cat(step.values[: 8 * lanes], step.scale, step.address, step.target)),
-            kept.w_en.eq(step.valid & (step.source == Source.INT8)),
-            kept.r_en.eq(waiting[-1]),
-            step.taken.eq(waiting[-1]),
+            kept.i.valid.eq(step.valid & (step.source == Source.INT8)),
+            *rest.copy(kept.i, step),
+            kept.o.ready.eq(waiting[-1]),
         ]
-        return layout(kept.r_data)
+        return kept.o
 
-    def _lanes(self, m: Module, second: View, sums: Value) -> Value:
-        step, results = self.step, []
+    def _lanes(self, m: Module, second: Port) -> Value:
+        step, late, results = self.step, self.late, []
+        is_second, was_late = second.ready, staged(m, "was_late", late.valid)
         source = Mux(step.source == Source.INT8, Source.ONES, step.source)
-        source = wire(m, "source", Value.cast(Mux(step.taken, Source.INT8, source)))
-        action = register(m, "action", Value.cast(Mux(step.taken, Action.ADD, step.action)))
-        factor = delay_line(m, "factor", Mux(step.taken, second.scale, step.factor), 2)[-1]
-        boost = delay_line(m, "boost", Mux(step.taken, INT8_BOOST, step.boost), 2)[-1]
+        source = named(m, "source", Value.cast(Mux(is_second, Source.INT8, source)))
+        action = Mux(is_second, Action.ADD, Mux(late.valid, late.action, step.action))
+        factor = Mux(is_second, second.scale, Mux(late.valid, late.factor, step.factor))
+        action = staged(m, "action", Value.cast(action))
+        factor = delay_line(m, "factor", factor, 2)[-1]
+        boost = delay_line(m, "boost", Mux(is_second, INT8_BOOST, step.boost), 2)[-1]
         for place in range(self._shapes.lanes):
-            m.submodules[f"lane{place}"] = lane = Lane()
+            m.submodules[f"lane{place}"] = lane = Lane(squares=self._shapes.config.rowwise_adagrad)
             half, word = (step.values.word_select(place, bits) for bits in (16, 32))
+            word = Mux(late.valid, late.values.word_select(place, 32), word)
             value = Mux(step.source == Source.FP16, half, word)
+            sums = (each.word_select(place, 32) for each in (late.sums, self.read_sums))
             m.d.comb += [
-                lane.value.eq(Mux(step.taken, second.values.word_select(place, 8), value)),
+                lane.value.eq(Mux(is_second, second.values.word_select(place, 8), value)),
                 lane.source.eq(source),
                 lane.action.eq(action),
-                lane.sum.eq(sums.word_select(place, 32)),
+                lane.sum.eq(Mux(was_late & self._shapes.config.rowwise_adagrad, *sums)),
                 lane.factor.eq(factor),
                 lane.boost.eq(boost),
             ]

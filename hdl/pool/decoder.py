@@ -1,11 +1,12 @@
 """Takes command packets apart, and ends each with a status."""
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.lib.axi import Port
+from nearmem.hdl.lib.pipeline import View, named, staged
 from nearmem.hdl.lib.registers import layout
+from nearmem.hdl.lib.streams import Port
 from nearmem.hdl.pool.interface import (
     CHUNK_VALUES,
     COMMAND,
@@ -17,8 +18,7 @@ from nearmem.hdl.pool.interface import (
     RowFormat,
 )
 from nearmem.hdl.pool.multiply_add import ONE
-from nearmem.hdl.pool.signals import register
-from nearmem.hdl.pool.streams import Shapes, View
+from nearmem.hdl.pool.streams import Shapes
 
 
 class Decoder(wiring.Component):
@@ -51,7 +51,7 @@ class Decoder(wiring.Component):
                 "packets": In(shapes.packet),
                 "header": Out(shapes.header),
                 "start": Out(1),
-                "gradient_bursts": Out(shapes.burst),
+                "gradient_bursts": Out(shapes.write),
                 "gradient_beats": Out(shapes.write_beat),
                 "entries": Out(shapes.entry),
                 "status": Out(shapes.packet),
@@ -81,12 +81,12 @@ class Decoder(wiring.Component):
         m = Module()
         lanes = self._shapes.lanes
         in_beat = self._word[1 : lanes.bit_length() - 1]
-        m.d.comb += self._pair.eq(self.packets.payload.data.word_select(in_beat, 64))
+        m.d.comb += self._pair.eq(self.packets.data.word_select(in_beat, 64))
         following = self._word + self._words_taken
         m.d.sync += self._word.eq(following)
-        ends_beat = (self._words_taken != 0) & (following & lanes - 1 == 0)
+        ends_beat = named(m, "ends_beat", (self._words_taken != 0) & (following & lanes - 1 == 0))
         m.d.comb += self.packets.ready.eq(ends_beat & ~self._ended)
-        with m.If(self.packets.ready & self.packets.payload.last):
+        with m.If(self.packets.ready & self.packets.last):
             m.d.sync += self._ended.eq(1)
         with m.If(self.fault == Fault.NONE):
             m.d.sync += self.fault.eq(Mux(self.reported != Fault.NONE, self.reported, self._found))
@@ -94,7 +94,8 @@ class Decoder(wiring.Component):
                 m.d.sync += self._fault_entry.eq(self.reported_entry)
         with m.If(self.entries.ready):
             m.d.sync += self.entries.valid.eq(0)
-        m.d.comb += self.gradient_beats.payload.eq(Cat(self.packets.payload.data, self._ended))
+        beats = self.gradient_beats
+        m.d.comb += [beats.data.eq(self.packets.data), beats.spoilt.eq(self._ended)]
         m.d.sync += self._is_valid.eq(self._header_is_valid(m))
 
         self._describe_status(m)
@@ -123,9 +124,11 @@ class Decoder(wiring.Component):
         m.d.comb += [
             status.fault.eq(self.fault),
             status.tag.eq(self.header.tag),
-            status.entry.eq(self._fault_entry),
-            self.status.payload.data.eq(Mux(self._word == 0, status, 0)),
-            self.status.payload.last.eq(self._word == CHUNK_VALUES - self._shapes.lanes),
+            status.entry.eq(
+                Mux(self.header.operation == Operation.ECHO, self.header.step, self._fault_entry)
+            ),
+            self.status.data.eq(Mux(self._word == 0, status, 0)),
+            self.status.last.eq(self._word == CHUNK_VALUES - self._shapes.lanes),
         ]
 
     def _header(self, m: Module) -> None:
@@ -143,7 +146,7 @@ class Decoder(wiring.Component):
     def _check(self, m: Module) -> None:
         m.d.comb += self.start.eq(1)
         m.d.sync += [self.phase.eq(Phase.GRADIENTS), self._left.eq(self.header.gradient_size)]
-        m.d.sync += self.gradient_bursts.payload.eq(self.header.gradient_address)
+        m.d.sync += self.gradient_bursts.burst.eq(self.header.gradient_address)
         with m.If(~self._is_valid):
             self._fail(m, Fault.BAD_COMMAND)
 
@@ -160,7 +163,7 @@ class Decoder(wiring.Component):
             with m.If(self._ended):
                 m.d.comb += self._found.eq(Fault.BAD_LENGTH)
             with m.If(self._ends_burst):
-                m.d.sync += [self._left.eq(self._left - 1), bursts.payload.eq(bursts.payload + 1)]
+                m.d.sync += [self._left.eq(self._left - 1), bursts.burst.eq(bursts.burst + 1)]
 
     def _settle(self, m: Module) -> None:
         """The gradients must be in memory before any is read back."""
@@ -178,8 +181,8 @@ class Decoder(wiring.Component):
             m.d.comb += self._words_taken.eq(Mux(weighted, 2, 1))
             m.d.sync += [
                 entries.valid.eq(1),
-                entries.payload.entry.eq(pair.word_select(self._word[0], 32)),
-                entries.payload.weight.eq(Mux(weighted, pair[32:], ONE)),
+                entries.entry.eq(pair.word_select(self._word[0], 32)),
+                entries.weight.eq(Mux(weighted, pair[32:], ONE)),
                 self._left.eq(self._left - 1),
             ]
 
@@ -206,7 +209,7 @@ class Decoder(wiring.Component):
         m.d.comb += self.status.valid.eq(1)
         with m.If(self.status.ready):
             m.d.comb += self._words_taken.eq(self._shapes.lanes)
-            with m.If(self.status.payload.last):
+            with m.If(self.status.last):
                 m.d.sync += [self.phase.eq(Phase.HEADER), self._ended.eq(0)]
                 m.d.sync += [self.fault.eq(Fault.NONE), self._fault_entry.eq(0)]
 
@@ -218,14 +221,21 @@ class Decoder(wiring.Component):
         """It may take its time: the fields are in place three cycles before the padding ends."""
         header, operation = self.header, self.header.operation
         limit = 1 << self._shapes.burst_bits
-        table_end = register(m, "table_end", header.table_address + header.table_size)
-        gradient_end = register(m, "gradient_end", header.gradient_address + header.gradient_size)
+        table_end = staged(m, "table_end", header.table_address + header.table_size)
+        gradient_end = staged(m, "gradient_end", header.gradient_address + header.gradient_size)
         apart = (gradient_end <= header.table_address) | (table_end <= header.gradient_address)
         is_float = (header.format == RowFormat.FP32) | (header.format == RowFormat.FP16)
         can_sum = (operation == Operation.SUM) & (is_float | (header.format == RowFormat.INT8))
         can_max = (operation == Operation.MAX) & is_float & ~header.weighted
-        can_update = (operation == Operation.UPDATE) & (header.format == RowFormat.FP32)
-        is_valid: Value = (
+        has_state = (header.state_bursts == 1) & (
+            header.dim + (CHUNK_VALUES - 1) >> 4 == header.chunks
+        )
+        has_rule = (operation == Operation.UPDATE) | self._shapes.is_adagrad(header) & has_state
+        can_update = has_rule & (header.format == RowFormat.FP32)
+        is_echo = (
+            (operation == Operation.ECHO) & (header.entries == 0) & (header.gradient_size == 0)
+        )
+        is_valid: Value = is_echo | (
             Mux(header.gradient_size == 0, can_sum | can_max | can_update, can_update & apart)
             & (header.chunks != 0)
             & (header.chunks <= MAX_CHUNKS)

@@ -5,12 +5,16 @@ A command is one packet on the `command` stream, and is answered, in order, by o
 
     look-up   COMMAND, entries              ->   one row of FP32 for each bag, STATUS
     update    COMMAND, gradients, entries   ->   STATUS
+    echo      COMMAND                       ->   STATUS
 
 An entry is an ENTRY, followed by an FP32 weight if the command is `weighted`. Up to `MAX_WAYS`
 bags are open at once, each in a way of the accumulator, and entries visit the ways in turn. A
 bag's row leaves when its last entry has been added.
 
 In an update, a "bag" lists the gradients of one table row, and its last entry names that row.
+
+A row may be followed in memory by whole bursts of optimizer state, which a look-up and SGD pass
+over. AdaGrad's state is the first float of one such burst, and it writes zeros to the rest.
 """
 
 from enum import IntEnum
@@ -22,6 +26,7 @@ CHUNK_VALUES = BURST_BYTES // 4  # a chunk is as many columns as make one burst 
 MAX_DIM = 4096  # also the size of the accumulator, which the open bags share
 MAX_CHUNKS = MAX_DIM // CHUNK_VALUES
 MAX_WAYS = 16
+MAX_STATE_BURSTS = 4095
 INT8_HEADER_BYTES = 16  # a stored INT8 row starts with its FP32 scale, its FP32 bias and padding
 
 
@@ -42,6 +47,11 @@ class Operation(IntEnum):
     SUM = 1
     MAX = 2
     UPDATE = 3
+    """An update by SGD."""
+    ADAGRAD = 4
+    """An update by row-wise AdaGrad."""
+    ECHO = 5
+    """Does nothing. Its status marks a place in the stream of results."""
 
 
 class RowFormat(IntEnum):
@@ -82,13 +92,17 @@ COMMAND = Record(
         Field("tag", 16, "Comes back in the status."),
         Field("entries", 32, "How many entries the packet holds."),
         Field("table_address", 40, "Where row 0 is."),
-        Field("_0", 24, ""),
+        Field("state_bursts", 12, "The bursts of state after each row. ADAGRAD needs 1."),
+        Field("flush", 1, "Empties the cache first. Set it after writing rows past the unit."),
+        Field("hinted", 1, "An index has 29 bits, and its top bit keeps its row out of the cache."),
+        Field("_0", 10, ""),
         Field("table_size", 40, "A row that ends past this is a bad index."),
-        Field("_1", 24, ""),
+        Field("dim", 13, "For ADAGRAD, the width of a row in columns."),
+        Field("_1", 11, ""),
         Field("gradient_address", 40, "Where an update may keep its gradients: not in the table."),
         Field("_2", 24, ""),
         Field("gradient_size", 32, "How many bursts of gradients the packet holds."),
-        Field("step", 32, "FP32: the learning rate, negated."),
+        Field("step", 32, "FP32: the learning rate, negated. For ECHO, any token but 0."),
     ],
 )
 
@@ -109,9 +123,14 @@ STATUS = Record(
         Field("fault", 4, "The first thing that went wrong.", Fault),
         Field("_0", 12, ""),
         Field("tag", 16, "The command's tag."),
-        Field("entry", 32, "For BAD_INDEX and BAD_BAGS, how many entries came before the fault."),
+        Field(
+            "entry", 32, "For BAD_INDEX and BAD_BAGS, the entries before it. For ECHO, the token."
+        ),
     ],
 )
+
+BYPASS = 1 << ENTRY.fields["index"].bits - 1
+"""The bit of a `hinted` index that keeps its row out of the cache."""
 
 RECORDS = (COMMAND, ENTRY, STATUS)
 
@@ -123,7 +142,12 @@ REGISTERS = RegisterMap(
             "build",
             Access.STATUS,
             "The parameters that the unit was built with.",
-            [Field("lanes", 8, "Multiply-add lanes."), Field("address_bits", 8, "Of `m_axi`.")],
+            [
+                Field("lanes", 8, "Multiply-add lanes."),
+                Field("address_bits", 8, "The width of an address on `m_axi`."),
+                Field("rowwise_adagrad", 1, "The unit has the operation ADAGRAD."),
+                Field("cache_kib", 13, "The size of the cache, or 0."),
+            ],
         ),
         Register(
             "state",
@@ -139,6 +163,14 @@ REGISTERS = RegisterMap(
         counter("command_wait_cycles", "Cycles in which the rest of a packet had yet to come."),
         counter("read_bursts", "Bursts read from memory."),
         counter("write_bursts", "Bursts written to memory."),
+        counter("cache_hits", "Bursts that came from the cache."),
+        counter("cache_misses", "Bursts that the cache did not hold, bypassed ones included."),
+        counter("cache_fills", "Bursts that were written into the cache."),
+        Register(
+            "echo",
+            Access.STATUS,
+            "The token of an ECHO that was the last command and has been answered, or else 0.",
+        ),
     ],
 )
 

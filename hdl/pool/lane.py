@@ -4,10 +4,10 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from nearmem.hdl.lib.pipeline import View, select, staged
 from nearmem.hdl.pool import multiply_add
 from nearmem.hdl.pool.multiply_add import INFINITY, MINUS_ZERO, ONE
-from nearmem.hdl.pool.signals import register, select
-from nearmem.hdl.pool.streams import Action, Source, View
+from nearmem.hdl.pool.streams import Action, Source
 
 LATENCY_CYCLES = 2 + multiply_add.LATENCY_CYCLES
 # The powers of two by which a lane's wiring leaves narrow values too small.
@@ -18,8 +18,9 @@ INT8_BOOST = 149
 class Lane(wiring.Component):
     """Two stages ahead of a multiply-add: widen the row's value, then choose the operands.
 
-    `value` is in the format `source`, from bit 0 up. `action` and `sum` are due a cycle after
-    these, and `factor` and `boost` a cycle later still.
+    Only with `squares` can it multiply its sum by itself. `value` is in the format `source`, from
+    bit 0 up. `action` and `sum` are due a cycle after these, and `factor` and `boost` a cycle later
+    still.
     """
 
     value: Signal
@@ -30,7 +31,8 @@ class Lane(wiring.Component):
     boost: Signal
     result: Signal
 
-    def __init__(self) -> None:
+    def __init__(self, *, squares: bool) -> None:
+        self._squares = squares
         super().__init__(
             {
                 "value": In(32),
@@ -45,8 +47,9 @@ class Lane(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        x, s = register(m, "x", self._widened()), self.sum
-        a, c = Signal(32, reset_less=True), Signal(32, reset_less=True)
+        x, s = staged(m, "x", self._widened()), self.sum
+        a = Signal(32, reset_less=True)
+        c = Signal(32, reset_less=True)
         m.d.sync += [a.eq(x), c.eq(MINUS_ZERO)]
         with m.Switch(self.action):
             with m.Case(Action.START):
@@ -57,8 +60,12 @@ class Lane(wiring.Component):
                 m.d.sync += a.eq(select(_greater(x, s), x, s))
             with m.Case(Action.APPLY):
                 m.d.sync += [a.eq(s), c.eq(x)]
+            with m.Case(Action.SQUARE):
+                m.d.sync += a.eq(s)
+        is_square = staged(m, "is_square", self.action == Action.SQUARE)
+        b = Mux(is_square, a, self.factor) if self._squares else self.factor
         m.submodules.fma = fma = multiply_add.MultiplyAdd()
-        m.d.comb += [fma.a.eq(a), fma.b.eq(self.factor), fma.boost.eq(self.boost), fma.c.eq(c)]
+        m.d.comb += [fma.a.eq(a), fma.b.eq(b), fma.boost.eq(self.boost), fma.c.eq(c)]
         m.d.comb += self.result.eq(fma.result)
         return m
 

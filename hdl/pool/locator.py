@@ -1,12 +1,13 @@
 """Finds each entry's row in memory, and its bag in the accumulator."""
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
-from amaranth.lib import wiring
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.lib.axi import Port
-from nearmem.hdl.pool.interface import MAX_WAYS, Fault, Operation, RowFormat
-from nearmem.hdl.pool.streams import Shapes, View
+from nearmem.hdl.lib.pipeline import View, named, staged
+from nearmem.hdl.lib.streams import Port, fires
+from nearmem.hdl.pool.interface import BYPASS, MAX_WAYS, Fault, RowFormat
+from nearmem.hdl.pool.streams import ROW_BURSTS, Shapes
 
 
 class Locator(wiring.Component):
@@ -20,7 +21,6 @@ class Locator(wiring.Component):
     start: Signal
     entries: Port
     requests: Port
-    row_bursts: Signal
     fault: Signal
     passed: Signal
     bags_open: Signal
@@ -34,7 +34,6 @@ class Locator(wiring.Component):
                 "start": In(1),
                 "entries": In(shapes.entry),
                 "requests": Out(shapes.request),
-                "row_bursts": Out(9),
                 "fault": Out(4),
                 "passed": Out(32),  # entries before the one that `fault` speaks of
                 "bags_open": Out(1),
@@ -44,60 +43,73 @@ class Locator(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        shapes, header, entry = self._shapes, self.header, self.entries.payload.entry
-        m.d.sync += self.row_bursts.eq(_row_bursts(header))
+        shapes, header, request = self._shapes, self.header, self.requests
+        is_update = named(m, "is_update", shapes.is_update(header))
+        row_bursts = staged(m, "row_bursts", _row_bursts(header)[: ROW_BURSTS[-1].bit_length()])
+        row_stride = staged(m, "row_stride", row_bursts + header.state_bursts)
         valid = Signal(2)
-        placed: View = Signal(shapes.row, reset_less=True)
-        scaled: View = Signal(shapes.row, reset_less=True)
-        index = Signal.like(entry.index, reset_less=True)
-        offset = Signal(len(index) + len(self.row_bursts), reset_less=True)
+        arriving = self._follow_ways(m, is_update)
+        placed: View = Signal.like(arriving, name="placed", reset_less=True)
+        scaled: View = Signal.like(arriving, name="scaled", reset_less=True)
+        index = Signal.like(self.entries.entry.index, name="index", reset_less=True)
+        stride = Signal.like(row_stride, name="stride", reset_less=True)
+        scaled_stride = Signal.like(stride, name="scaled_stride", reset_less=True)
+        offset = Signal(len(index) + len(stride), reset_less=True)
         is_gradient = Signal(reset_less=True)
-        is_update = header.operation == Operation.UPDATE
 
-        outside = offset + self.row_bursts > Mux(
-            is_gradient, header.gradient_size, header.table_size
-        )
+        size = Mux(is_gradient, header.gradient_size, header.table_size)
+        outside = named(m, "outside", offset + scaled_stride > size)
         base = Mux(is_gradient, header.gradient_address, header.table_address)
 
-        arriving = self._follow_ways(m, is_update)
-        moves = ~self.requests.valid | self.requests.ready
+        moves = named(m, "moves", ~request.valid | request.ready)
         m.d.comb += self.entries.ready.eq(moves)
         m.d.sync += self.fault.eq(Fault.NONE)
         with m.If(moves):
-            m.d.sync += Cat(valid, self.requests.valid).eq(Cat(self.entries.valid, valid))
+            m.d.sync += Cat(valid, request.valid).eq(Cat(self.entries.valid, valid))
         with m.If(moves & self.entries.valid):
-            m.d.sync += [index.eq(entry.index), placed.eq(arriving)]
+            m.d.sync += [
+                index.eq(
+                    self.entries.entry.index & ~Mux(header.hinted, BYPASS, Const(0, len(index)))
+                ),
+                stride.eq(Mux(is_update & ~arriving.last, row_bursts, row_stride)),
+                placed.eq(arriving),
+            ]
         with m.If(moves & valid[0]):
-            m.d.sync += [scaled.eq(placed), offset.eq(index * self.row_bursts)]
+            m.d.sync += [scaled.eq(placed), offset.eq(index * stride), scaled_stride.eq(stride)]
             m.d.sync += is_gradient.eq(is_update & ~placed.last)
         with m.If(moves & valid[1]):
-            request = self.requests.payload
-            m.d.sync += [request.row.eq(scaled), request.row.bad.eq(scaled.bad | outside)]
-            m.d.sync += request.burst.eq(Mux(outside, header.table_address, base + offset))
-            m.d.sync += self.fault.eq(Mux(scaled.bad, Fault.BAD_BAGS, outside * Fault.BAD_INDEX))
-        with m.If(self.requests.valid & self.requests.ready):
+            m.d.sync += [
+                *shapes.row.copy(request, scaled),
+                request.bad.eq(scaled.bad | outside),
+                request.fill.eq(scaled.fill),
+                request.burst.eq(Mux(outside, header.table_address, base + offset)),
+                request.bursts.eq(row_bursts + (shapes.is_adagrad(header) & scaled.last)),
+                self.fault.eq(Mux(scaled.bad, Fault.BAD_BAGS, outside * Fault.BAD_INDEX)),
+            ]
+        with m.If(fires(request)):
             m.d.sync += self.passed.eq(self.passed + 1)
         with m.If(self.start):
             m.d.sync += self.passed.eq(0)
-        m.d.comb += self.idle.eq(~valid.any() & ~self.requests.valid)
+        m.d.comb += self.idle.eq(~valid.any() & ~request.valid)
         return m
 
     def _follow_ways(self, m: Module, is_update: Value) -> View:
         """The row of the entry that is arriving."""
-        shapes, entry = self._shapes, self.entries.payload.entry
+        shapes, entry = self._shapes, self.entries.entry
         way = Signal(MAX_WAYS, init=1)  # one-hot, or zero once the entries have run past the last
         open_ways = Signal(MAX_WAYS)
         sums = Signal(range(shapes.sums + 1))
         end = sums + shapes.steps(self.header)
-        no_room = (way == 0) | (end > shapes.sums)
+        no_room = named(m, "no_room", (way == 0) | (end > shapes.sums))
         first = ~(open_ways & way).any()
 
-        row: View = Signal(shapes.row)
+        row: View = Signal(data.StructLayout({**shapes.row.fields, "fill": 1}))
         m.d.comb += [
-            row.weight.eq(self.entries.payload.weight),
+            row.weight.eq(self.entries.weight),
             row.sums.eq(sums),
             row.first.eq(first),
             row.last.eq(entry.last),
+            row.fill.eq(~(self.header.hinted & (entry.index & BYPASS).any())),
             row.bad.eq(no_room | is_update & first & entry.last),
             self.bags_open.eq(open_ways.any()),
         ]

@@ -12,13 +12,13 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.pool.signals import register, select, wire
+from nearmem.hdl.lib.pipeline import View, named, select, staged
 
 LATENCY_CYCLES = 6
 ONE = 0x3F80_0000
 MINUS_ZERO = 0x8000_0000
 INFINITY = 0x7F80_0000
-_NEW_NAN = 0xFFC0_0000
+NEW_NAN = 0xFFC0_0000
 _FRAME_BITS = 51
 _SUM_BITS = _FRAME_BITS + 1
 _FAR = 63  # a shift that leaves only the sticky bit
@@ -76,7 +76,7 @@ class MultiplyAdd(wiring.Component):
         m = Module()
         a, b, c = _unpack(m, "a", self.a), _unpack(m, "b", self.b), _unpack(m, "c", self.c)
         # Added to a's exponent, this gives that of the product's bit 47, in two's complement.
-        b = b._replace(exponent=wire(m, "offset", (b.exponent + self.boost + (1024 - 126))[:10]))
+        b = b._replace(exponent=named(m, "offset", (b.exponent + self.boost + (1024 - 126))[:10]))
         total = _align_and_add(m, *_multiply(m, a, b, c))
         m.d.comb += self.result.eq(_round(m, _normalise_bits(m, _normalise_bytes(m, total))))
         return m
@@ -84,21 +84,21 @@ class MultiplyAdd(wiring.Component):
 
 def _unpack(m: Module, name: str, bits: Value) -> _Float:
     field = bits[23:31]
-    is_tiny = wire(m, f"{name}_is_tiny", field == 0)
+    is_tiny = named(m, f"{name}_is_tiny", field == 0)
     return _Float(
         bits=bits,
         sign=bits[31],
-        exponent=wire(m, f"{name}_exponent", field | is_tiny),
-        significand=wire(m, f"{name}_significand", Cat(bits[:23], ~is_tiny)),
-        is_special=wire(m, f"{name}_is_special", field == 0xFF),
+        exponent=named(m, f"{name}_exponent", field | is_tiny),
+        significand=named(m, f"{name}_significand", Cat(bits[:23], ~is_tiny)),
+        is_special=named(m, f"{name}_is_special", field == 0xFF),
     )
 
 
-def _special_result(a: _Float, b: _Float, c: _Float) -> Value:
+def _special_result(a: _Float, b: _Float, c: _Float) -> View:
     """The answer when any operand is an infinity or a NaN."""
     sign = a.sign ^ b.sign
     invalid = (a.significand == 0) | (b.significand == 0) | c.is_special & (sign != c.sign)
-    infinite = Mux(invalid, _NEW_NAN, Cat(Const(INFINITY, 31), sign))
+    infinite = Mux(invalid, NEW_NAN, Cat(Const(INFINITY, 31), sign))
     result: Value = Mux(a.is_special | b.is_special, infinite, c.bits)
     for operand in (b, a, c):
         quiet = Cat(operand.bits[:22], Const(0x1FF), operand.sign)
@@ -108,47 +108,47 @@ def _special_result(a: _Float, b: _Float, c: _Float) -> Value:
 
 def _multiply(m: Module, a: _Float, b: _Float, c: _Float) -> tuple[_Product, Value, Value]:
     # A special result takes the addend's place, and passes through the later stages unchanged.
-    is_special = wire(m, "is_special", a.is_special | b.is_special | c.is_special)
-    addend = wire(m, "addend", Mux(is_special, _special_result(a, b, c), c.bits))
-    sign = wire(m, "product_sign", a.sign ^ b.sign)
-    exponent: Value = wire(m, "product_exponent", (a.exponent + b.exponent)[:10])
-    lead = wire(m, "lead", (exponent - c.exponent)[:10])
-    negligible = wire(m, "negligible", is_special | (a.significand == 0) | (b.significand == 0))
-    addend_leads = wire(m, "addend_is_larger", negligible | lead[-1])
-    gap = wire(m, "gap", lead[:-1] ^ Mux(lead[-1], 0x1FF, 0))
+    is_special = named(m, "is_special", a.is_special | b.is_special | c.is_special)
+    addend = named(m, "addend", Mux(is_special, _special_result(a, b, c), c.bits))
+    sign = named(m, "product_sign", a.sign ^ b.sign)
+    exponent: Value = named(m, "product_exponent", (a.exponent + b.exponent)[:10])
+    lead = named(m, "lead", (exponent - c.exponent)[:10])
+    negligible = named(m, "negligible", is_special | (a.significand == 0) | (b.significand == 0))
+    addend_leads = named(m, "addend_is_larger", negligible | lead[-1])
+    gap = named(m, "gap", lead[:-1] ^ Mux(lead[-1], 0x1FF, 0))
     terms = _Product(
-        register(m, "product", a.significand * b.significand),
-        register(m, "addend_significand", Cat(addend[:23], c.significand[23] | is_special)),
-        register(m, "addend_leads", addend_leads),
-        register(m, "distance", Mux(negligible | (gap[6:] != 0), _FAR, gap[:6])),
-        register(m, "signs_differ", sign ^ c.sign),
+        staged(m, "product", a.significand * b.significand),
+        staged(m, "addend_significand", Cat(addend[:23], c.significand[23] | is_special)),
+        staged(m, "addend_leads", addend_leads),
+        staged(m, "distance", Mux(negligible | (gap[6:] != 0), _FAR, gap[:6])),
+        staged(m, "signs_differ", sign ^ c.sign),
     )
     addend_exponent = Mux(is_special, 0xFF, c.exponent)
     exponent = select(addend_leads, addend_exponent, exponent[:_EXPONENT_BITS])
     flags = Cat(select(addend_leads, addend[31], sign), is_special)
-    return terms, register(m, "exponent1", exponent), register(m, "flags1", flags)
+    return terms, staged(m, "exponent1", exponent), staged(m, "flags1", flags)
 
 
 def _align_and_add(m: Module, terms: _Product, exponent: Value, flags: Value) -> _Sum:
     """Two stages."""
     product = terms.product.shift_left(_FRAME_BITS - len(terms.product))
     addend = terms.addend.shift_left(_FRAME_BITS - len(terms.addend))
-    smaller = wire(m, "smaller", select(terms.addend_leads, product[1:], addend))
+    smaller = named(m, "smaller", select(terms.addend_leads, product[1:], addend))
     lost = smaller & Const(2**_FAR - 1) >> ~terms.distance
-    leading = register(m, "leading", select(terms.addend_leads, addend, product))
-    trailing = register(m, "trailing", smaller >> terms.distance | (lost != 0))
-    subtract = register(m, "subtract", terms.subtract)
-    exponent, flags = register(m, "exponent2", exponent), register(m, "flags2", flags)
+    leading = staged(m, "leading", select(terms.addend_leads, addend, product))
+    trailing = staged(m, "trailing", smaller >> terms.distance | (lost != 0))
+    subtract = staged(m, "subtract", terms.subtract)
+    exponent, flags = staged(m, "exponent2", exponent), staged(m, "flags2", flags)
 
     signed = trailing ^ Mux(subtract, 2**_SUM_BITS - 1, 0)
-    forward = wire(m, "forward", (leading + signed + subtract)[:_SUM_BITS])
-    backward = wire(m, "backward", (trailing - leading)[:_SUM_BITS])
-    turns = wire(m, "turns", subtract & ~backward[-1])
+    forward = named(m, "forward", (leading + signed + subtract)[:_SUM_BITS])
+    backward = named(m, "backward", (trailing - leading)[:_SUM_BITS])
+    turns = named(m, "turns", subtract & ~backward[-1])
     sign = select(turns, ~flags[0] & forward[-1], flags[0])  # x - x is +0
     return _Sum(
-        register(m, "total", select(turns, backward, forward)),
-        register(m, "exponent3", exponent),
-        register(m, "flags3", Cat(sign, flags[1])),
+        staged(m, "total", select(turns, backward, forward)),
+        staged(m, "exponent3", exponent),
+        staged(m, "flags3", Cat(sign, flags[1])),
     )
 
 
@@ -161,13 +161,13 @@ def _normalise_bytes(m: Module, value: _Sum) -> _Sum:
         stops = (total[-places - 8 :][:8] != 0) | (exponent < places + 8)
         shift, kept = Mux(stops, places, shift), Mux(stops, _kept(total.shift_left(places)), kept)
     return _Sum(
-        register(m, "coarse_total", kept),
-        register(m, "coarse_exponent", (exponent - shift)[:_EXPONENT_BITS]),
-        register(m, "coarse_flags", flags),
+        staged(m, "coarse_total", kept),
+        staged(m, "coarse_exponent", (exponent - shift)[:_EXPONENT_BITS]),
+        staged(m, "coarse_flags", flags),
     )
 
 
-def _kept(total: Value) -> Value:
+def _kept(total: Value) -> View:
     """The top of a sum, and below it a sticky bit for the rest."""
     kept: Value = Cat(
         total[: _SUM_BITS - _KEPT_BITS] != 0, total[_SUM_BITS - _KEPT_BITS : _SUM_BITS]
@@ -178,22 +178,22 @@ def _kept(total: Value) -> Value:
 def _normalise_bits(m: Module, value: _Sum) -> _Sum:
     """Moves the leading one to the top. A false one stops it at the least exponent."""
     total, exponent, flags = value
-    byte = wire(m, "top_byte", total[-8:] | Mux(exponent[3:] == 0, 0x80 >> exponent[:3], 0))
-    is_low = wire(m, "is_low", byte[4:] == 0)
+    byte = named(m, "top_byte", total[-8:] | Mux(exponent[3:] == 0, 0x80 >> exponent[:3], 0))
+    is_low = named(m, "is_low", byte[4:] == 0)
     nibble = select(is_low, byte[:4], byte[4:])
-    shift = wire(m, "shift", Cat(Const(_NIBBLE_ZEROS, 32).word_select(nibble, 2), is_low))
+    shift = named(m, "shift", Cat(Const(_NIBBLE_ZEROS, 32).word_select(nibble, 2), is_low))
     return _Sum(
-        register(m, "fine_total", (total << shift)[: len(total)]),
-        register(m, "fine_exponent", (exponent - shift)[:_EXPONENT_BITS]),
-        register(m, "fine_flags", flags),
+        staged(m, "fine_total", (total << shift)[: len(total)]),
+        staged(m, "fine_exponent", (exponent - shift)[:_EXPONENT_BITS]),
+        staged(m, "fine_flags", flags),
     )
 
 
-def _round(m: Module, value: _Sum) -> Value:
+def _round(m: Module, value: _Sum) -> View:
     significand, half, rest = value.total[-24:], value.total[-25], value.total[:-25]
     up = half & ((rest != 0) | significand[0])
     # The leading one adds 1 to the exponent, and so does a carry out of the rounding.
-    exponent = wire(m, "final_exponent", Mux(significand[-1], value.exponent, 0))
+    exponent = named(m, "final_exponent", Mux(significand[-1], value.exponent, 0))
     magnitude = (Cat(Const(0, 23), exponent) + significand + up)[:31]
     overflows = (exponent >= 0xFE) & ~value.flags[1]
-    return register(m, "rounded", Cat(Mux(overflows, INFINITY, magnitude), value.flags[0]))
+    return staged(m, "rounded", Cat(Mux(overflows, INFINITY, magnitude), value.flags[0]))

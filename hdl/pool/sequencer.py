@@ -4,12 +4,13 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.lib.axi import Port, stream_of
+from nearmem.hdl.lib.pipeline import named, staged
+from nearmem.hdl.lib.streams import Channel, Port
 from nearmem.hdl.pool.accumulator import step_signature
+from nearmem.hdl.pool.adagrad import STATE
 from nearmem.hdl.pool.interface import INT8_HEADER_BYTES, Operation, RowFormat
 from nearmem.hdl.pool.lane import FP16_BOOST
-from nearmem.hdl.pool.signals import register, wire
-from nearmem.hdl.pool.streams import Action, Shapes, Source, Target, View
+from nearmem.hdl.pool.streams import Action, Shapes, Source, Target, offer
 
 
 class Sequencer(wiring.Component):
@@ -17,6 +18,8 @@ class Sequencer(wiring.Component):
 
     A step waits while its sums are in the pipeline, or, if it closes a bag, while `room` is low.
     From a bad row or a failed access until the next `start`, every output is marked as spoilt.
+    Under AdaGrad, the steps of the row that closes a bag only square the bag's sums, and the row's
+    state then leaves on `states`.
     """
 
     header: Port
@@ -25,6 +28,7 @@ class Sequencer(wiring.Component):
     beats: Port
     step: Port
     factors: Port
+    states: Port
     room: Signal
     write_failed: Signal
     read_failed: Signal
@@ -34,15 +38,15 @@ class Sequencer(wiring.Component):
 
     def __init__(self, shapes: Shapes) -> None:
         self._shapes = shapes
-        beats = {"valid": Out(1), "ready": In(1), "last": Out(1), "failed": Out(1)}
         super().__init__(
             {
                 "header": In(shapes.header),
                 "start": In(1),
-                "rows": In(stream_of(shapes.row)),
-                "beats": In(wiring.Signature({**beats, "data": Out(shapes.data_bits)})),
+                "rows": In(shapes.row),
+                "beats": In(shapes.read_beat),
                 "step": Out(step_signature(shapes)),
-                "factors": In(stream_of(64, always_ready=True)),
+                "factors": In(Channel(scale=32, bias=32)),
+                "states": Out(STATE),
                 "room": In(1),
                 "write_failed": In(1),
                 "read_failed": Out(1),
@@ -51,9 +55,10 @@ class Sequencer(wiring.Component):
                 "idle": Out(1),
             }
         )
-        self._row: View = Signal(shapes.row, reset_less=True)
-        self._has_row = Signal()
+        self._row: Port = shapes.row.create(path=("row",))
+        self._has_row = self._row.valid
         self._in_header = Signal()  # of an INT8 row, which starts with its scale and bias
+        self._in_state = Signal()  # of a row that AdaGrad changes
         self._count = Signal(range(shapes.sums))  # pieces taken, of the header or of the values
         self._scale = Signal(32, reset_less=True)
         self._bias = Signal(32, reset_less=True)
@@ -69,12 +74,13 @@ class Sequencer(wiring.Component):
         self._describe_step(m)
         self._advance(m)
         m.d.comb += self.rows.ready.eq(~self._has_row | self._ends_row)
+        m.d.comb += self.factors.ready.eq(1)
         with m.If(self.rows.ready):
             m.d.sync += self._has_row.eq(self.rows.valid)
         with m.If(self.rows.ready & self.rows.valid):
             m.d.sync += [
-                self._row.eq(self.rows.payload),
-                self.step.address.eq(self.rows.payload.sums),
+                *self._shapes.row.copy(self._row, self.rows),
+                self.step.address.eq(self.rows.sums),
                 self._in_header.eq(self._is(RowFormat.INT8)),
             ]
         return m
@@ -88,7 +94,9 @@ class Sequencer(wiring.Component):
         beats, bits = self.beats, self._shapes.data_bits
         values = Signal(bits, reset_less=True)
         m.d.comb += self.step.values.eq(values)
-        pieces_left, is_last, failed = Signal(2), Signal(), Signal()
+        pieces_left = Signal(2)
+        is_last = Signal()
+        failed = Signal()
         dropping = Signal()  # the padding between the end of a row and the end of its burst
         used_up = self._takes_piece & (pieces_left == 0) | self._ends_row
         m.d.comb += beats.ready.eq(~self._has_beat | used_up)
@@ -130,28 +138,38 @@ class Sequencer(wiring.Component):
                 m.d.comb += step.boost.eq(0)
         with m.Elif((operation == Operation.UPDATE) & row.last):
             m.d.comb += [step.action.eq(Action.APPLY), step.factor.eq(self.header.step)]
+        with m.Elif(self._shapes.is_adagrad(self.header) & row.last):
+            m.d.comb += [step.action.eq(Action.SQUARE), step.target.eq(Target.SQUARES)]
 
     def _advance(self, m: Module) -> None:
         step, count, in_header = self.step, self._count, self._in_header
-        needs_lanes = ~in_header | (count == 0) & self.header.weighted
+        in_state = self._in_state
+        in_values = named(m, "in_values", ~in_header & ~in_state)
+        needs_lanes = named(
+            m, "needs_lanes", in_values | in_header & (count == 0) & self.header.weighted
+        )
         has_operands = self._has_row & self._has_beat & (in_header | ~self._weighing)
-        could_go = wire(m, "could_go", has_operands & ~(needs_lanes & step.taken))
+        could_go = named(m, "could_go", has_operands & ~(needs_lanes & step.taken))
         reads_sums = (step.action != Action.START) & (step.action != Action.SCALE)
-        m.d.comb += self.adder_wait.eq(could_go & reads_sums & step.pending)
-        m.d.comb += self.output_wait.eq(could_go & ~in_header & self._row.last & ~self.room)
+        m.d.comb += self.adder_wait.eq(could_go & ~in_state & reads_sums & step.pending)
+        lacks_room = Mux(in_state, ~self.states.ready, in_values & self._row.last & ~self.room)
+        m.d.comb += self.output_wait.eq(could_go & lacks_room)
         goes = self._takes_piece
 
-        final_step = register(m, "final_step", (self._shapes.steps(self.header) - 1)[: len(count)])
-        ends_part = count == Mux(in_header, INT8_HEADER_BYTES // self._shapes.lanes - 1, final_step)
+        final_step = staged(m, "final_step", (self._shapes.steps(self.header) - 1)[: len(count)])
+        final_piece = Mux(in_header, INT8_HEADER_BYTES // self._shapes.lanes - 1, final_step)
+        ends_part = named(m, "ends_part", in_state | (count == final_piece))
+        state_follows = self._shapes.is_adagrad(self.header) & self._row.last & in_values
+        offer(m, self.states, goes & in_state, value=step.values, spoilt=self._spoilt)
         m.d.comb += [
             goes.eq(could_go & ~self.adder_wait & ~self.output_wait),
             step.valid.eq(goes & needs_lanes),
-            self._ends_row.eq(goes & ~in_header & ends_part),
+            self._ends_row.eq(goes & ~in_header & ends_part & ~state_follows),
         ]
         with m.If(goes):
             m.d.sync += count.eq(Mux(ends_part, 0, count + 1))
         with m.If(goes & ends_part):
-            m.d.sync += in_header.eq(0)
+            m.d.sync += [in_header.eq(0), in_state.eq(state_follows)]
         with m.If(goes & ~in_header):
             m.d.sync += step.address.eq(step.address + 1)
 
@@ -159,4 +177,7 @@ class Sequencer(wiring.Component):
         with m.If(goes & in_header & (count == 0)):
             m.d.sync += [factors.eq(step.values), self._weighing.eq(self.header.weighted)]
         with m.If(self.factors.valid):
-            m.d.sync += [factors.eq(self.factors.payload), self._weighing.eq(0)]
+            m.d.sync += [
+                factors.eq(Cat(self.factors.scale, self.factors.bias)),
+                self._weighing.eq(0),
+            ]

@@ -1,19 +1,17 @@
 """What passes between the parts of the pooling unit."""
 
-from typing import Any
-
-from amaranth.lib import data, enum, stream, wiring
+from amaranth.hdl import Module, Value
+from amaranth.lib import data, enum, wiring
 from amaranth.lib.wiring import Out
 
-from nearmem.hdl.lib.axi import Port, stream_of
+from nearmem.hdl.lib.pipeline import View
 from nearmem.hdl.lib.registers import layout
-from nearmem.hdl.pool.interface import CHUNK_VALUES, COMMAND, ENTRY, MAX_DIM
+from nearmem.hdl.lib.streams import Channel, Port, stream_of
+from nearmem.hdl.pool.interface import CHUNK_VALUES, COMMAND, ENTRY, MAX_CHUNKS, MAX_DIM, Operation
 from nearmem.models.machine.pool import PoolConfig
 
 BURST_SHIFT = 6  # from a burst's number to its address
-
-# Amaranth makes a view's fields at run time, out of a type checker's sight.
-View = Any
+ROW_BURSTS = range(MAX_CHUNKS + 2)  # the widest row, and a burst for its state
 
 
 class Source(enum.Enum, shape=2):
@@ -33,15 +31,17 @@ class Action(enum.Enum, shape=3):
     SCALE = 2  # s = x * f
     KEEP_GREATER = 3  # s = (x if x > s else s) * f
     APPLY = 4  # s = s * f + x
+    SQUARE = 5  # s = s * s
 
 
-class Target(enum.Enum, shape=2):
+class Target(enum.Enum, shape=3):
     """Where a step's result goes."""
 
     SUMS = 0
     OUTPUT = 1
     OUTPUT_SPOILT = 2  # it follows a fault, and must not reach memory
     FACTORS = 3
+    SQUARES = 4
 
 
 class Shapes:
@@ -56,15 +56,22 @@ class Shapes:
         self.sums = MAX_DIM // self.lanes
         self.header = wiring.Signature({field.name: Out(field.bits) for field in COMMAND})
 
-        self.packet = _stream(data=self.data_bits, last=1)
-        self.entry = _stream(entry=layout(ENTRY), weight=32)
-        # A row, as the sequencer needs it: `sums` is the first accumulator word of its bag.
-        self.row = data.StructLayout(
-            {"weight": 32, "sums": range(self.sums), "first": 1, "last": 1, "bad": 1}
+        self.packet_port = stream_of(data.StructLayout({"data": self.data_bits, "last": 1}))
+        """The unit's own `command` and `result`, which are exported as AXI4-Stream."""
+        self.packet = Channel(data=self.data_bits, last=1)
+        self.entry = Channel(entry=layout(ENTRY), weight=32)
+        self.row = Channel(weight=32, sums=range(self.sums), first=1, last=1, bad=1)
+        """A row as the sequencer needs it. `sums` is the first accumulator word of its bag."""
+        self.request = Channel(**self.row.fields, burst=self.burst_bits, bursts=ROW_BURSTS, fill=1)
+        """A row, where it lies, and whether the cache should take it in."""
+        self.read = Channel(burst=self.burst_bits, fill=1, drop=1)
+        """One burst to read. With `drop` it is about to be rewritten, and must leave the cache."""
+        self.read_beat = Channel(data=self.data_bits, last=1, failed=1)
+        self.write = Channel(
+            burst=self.burst_bits, following=ROW_BURSTS if config.rowwise_adagrad else 0
         )
-        self.request = _stream(row=self.row, burst=self.burst_bits)
-        self.burst = stream_of(self.burst_bits)
-        self.write_beat = _stream(data=self.data_bits, spoilt=1)
+        """One burst to write, and how many more follow it at the next addresses."""
+        self.write_beat = Channel(data=self.data_bits, spoilt=1)
 
     def steps(self, header: Port) -> View:
         """The accumulator words, and so the lane cycles, of one row."""
@@ -73,6 +80,14 @@ class Shapes:
     def bursts(self, beats: View) -> View:
         return beats >> self.burst_beats.bit_length() - 1
 
+    def is_adagrad(self, header: Port) -> View:
+        """This is a constant in a unit without AdaGrad, so synthesis drops what depends on it."""
+        return (header.operation == Operation.ADAGRAD) & self.config.rowwise_adagrad
 
-def _stream(**fields: Any) -> stream.Signature:
-    return stream_of(data.StructLayout(fields))
+    def is_update(self, header: Port) -> View:
+        return (header.operation == Operation.UPDATE) | self.is_adagrad(header)
+
+
+def offer(m: Module, port: Port, valid: Value, **fields: View) -> None:
+    """Drives a Channel from logic that has no register of its own."""
+    m.d.comb += [port.valid.eq(valid), *(getattr(port, k).eq(v) for k, v in fields.items())]

@@ -3,69 +3,79 @@
 from typing import NamedTuple
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
-from amaranth.lib import fifo, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
-from nearmem.hdl.lib.axi import OKAY, AxiLiteSignature, Port
+from nearmem.hdl.lib.axi import AxiLiteSignature
+from nearmem.hdl.lib.fifo import Fifo
+from nearmem.hdl.lib.pipeline import View, named
 from nearmem.hdl.lib.registers import RegisterFile
+from nearmem.hdl.lib.streams import Port, fires
 from nearmem.hdl.pool.accumulator import Accumulator
+from nearmem.hdl.pool.adagrad import Adagrad
+from nearmem.hdl.pool.cache import Cache
 from nearmem.hdl.pool.decoder import Decoder
 from nearmem.hdl.pool.interface import REGISTERS, Fault, Operation
 from nearmem.hdl.pool.locator import Locator
-from nearmem.hdl.pool.memory_port import ROOM_BEATS, Reader, Writer, axi_signature
+from nearmem.hdl.pool.memory_port import ROOM_BEATS, Reader, ReadPort, Writer, axi_signature
 from nearmem.hdl.pool.sequencer import Sequencer
-from nearmem.hdl.pool.streams import Shapes, Target
+from nearmem.hdl.pool.streams import Shapes, Target, offer
 from nearmem.models.machine.pool import PoolConfig
 
 
 class _Parts(NamedTuple):
     registers: RegisterFile
-    commands: fifo.SyncFIFOBuffered
+    commands: Fifo
     decoder: Decoder
     locator: Locator
     reader: Reader
+    cache: Cache | None
+    read_port: ReadPort
     sequencer: Sequencer
     accumulator: Accumulator
+    adagrad: Adagrad | None
     writer: Writer
-    results: fifo.SyncFIFOBuffered
+    results: Fifo
 
     @classmethod
     def of(cls, shapes: Shapes) -> "_Parts":
-        def buffer(bursts: int) -> fifo.SyncFIFOBuffered:
-            # The output register makes one more, which leaves the memory its round size.
-            depth = bursts * shapes.burst_beats + 1
-            return fifo.SyncFIFOBuffered(width=shapes.data_bits + 1, depth=depth)
-
+        config = shapes.config
         return cls(
             RegisterFile(REGISTERS),
-            buffer(shapes.config.command_bursts),
+            Fifo(shapes.packet, config.command_bursts * shapes.burst_beats),
             Decoder(shapes),
             Locator(shapes),
             Reader(shapes),
+            Cache(shapes) if config.cache_kib else None,
+            ReadPort(shapes),
             Sequencer(shapes),
             Accumulator(shapes),
+            Adagrad(shapes) if config.rowwise_adagrad else None,
             Writer(shapes),
-            buffer(shapes.config.result_bursts),
+            Fifo(shapes.packet, config.result_bursts * shapes.burst_beats),
         )
 
-    @property
-    def is_update(self) -> Value:
-        matches: Value = self.decoder.header.operation == Operation.UPDATE
-        return matches
+    def gives(self, target: Target) -> View:
+        """Whether the lanes have a result for this target."""
+        return self.accumulator.result_valid & (self.accumulator.result_target == target)
 
 
 class Pool(wiring.Component):
-    """Sums bags of embedding rows, takes their maximum, or applies SGD to them in place.
+    """Sums bags of embedding rows, takes their maximum, or applies an optimizer to them in place.
 
-        command -> buffer -> decoder -> locator -> reader -> m_axi.ar
-        m_axi.r -> sequencer -> accumulator -> buffer -> result, or writer -> m_axi.w
+        command -> buffer -> decoder -> locator -> reader -> [cache] -> read port -> m_axi.ar
+        m_axi.r -> read port -> [cache] -> sequencer -> accumulator -> buffer -> result
+                                                        |  ^        '-> writer -> m_axi.w
+                                                        v  |
+                                                      [adagrad]
 
     `interface.py` defines the packets on `command` and `result`. Both streams and `m_axi` carry
     one FP32 value for each lane. `command_room` and `result_level` count the whole bursts that
     the two buffers can take and give, for a host that must not stall a shared channel.
 
     The lanes take one beat of FP32 a cycle, provided that additions to the same sum are at least
-    nine cycles apart. The memory must serve reads and writes independently.
+    nine cycles apart. The unit never refuses read data or a write response, so the memory may
+    serve reads and writes in any order, even one at a time.
 
     Nothing overflows: a full buffer stalls what feeds it. A fault is reported in the command's
     status, no later value of that command reaches memory, and the next command runs as usual.
@@ -86,8 +96,8 @@ class Pool(wiring.Component):
             {
                 "s_axil": In(AxiLiteSignature(address_bits=REGISTERS.address_bits)),
                 "m_axi": Out(axi_signature(shapes)),
-                "command": In(shapes.packet),
-                "result": Out(shapes.packet),
+                "command": In(shapes.packet_port),
+                "result": Out(shapes.packet_port),
                 "command_room": Out(range(config.command_bursts + 2)),
                 "result_level": Out(range(config.result_bursts + 2)),
                 "irq": Out(1),
@@ -99,113 +109,154 @@ class Pool(wiring.Component):
         m = Module()
         parts = _Parts.of(self._shapes)
         for name, part in parts._asdict().items():
-            m.submodules[name] = part
+            if part is not None:
+                m.submodules[name] = part
         self._connect_commands(m, parts)
         self._connect_rows(m, parts)
         self._connect_outputs(m, parts)
         self._connect_registers(m, parts)
+        if parts.cache is not None:
+            self._connect_cache(m, parts, parts.cache)
+        if parts.adagrad is not None:
+            self._connect_adagrad(m, parts, parts.adagrad)
         return m
 
     def _connect_commands(self, m: Module, parts: _Parts) -> None:
         decoder, locator, commands = parts.decoder, parts.locator, parts.commands
-        connect(m, flipped(self.command), commands.w_stream)
-        connect(m, commands.r_stream, decoder.packets)
+        packet = self.command.payload
+        offer(m, commands.i, self.command.valid, data=packet.data, last=packet.last)
+        connect(m, commands.o, decoder.packets)
         connect(m, decoder.entries, locator.entries)
         connect(m, locator.requests, parts.reader.requests)
-        connect(m, decoder.header, locator.header, parts.sequencer.header)
+        connect(m, decoder.header, locator.header, parts.reader.header, parts.sequencer.header)
         m.d.comb += [locator.start.eq(decoder.start), parts.sequencer.start.eq(decoder.start)]
-        workers = (locator, parts.reader, parts.sequencer, parts.accumulator, parts.writer)
+        readers = locator, parts.reader, parts.cache, parts.sequencer
+        workers = *readers, parts.accumulator, parts.adagrad, parts.writer
         bus_fault = Mux(parts.writer.failed, Fault.WRITE_ERROR, Fault.NONE)
         bus_fault = Mux(parts.sequencer.read_failed, Fault.READ_ERROR, bus_fault)
         m.d.comb += [
-            decoder.drained.eq(Cat(part.idle for part in workers).all()),
+            decoder.drained.eq(Cat(part.idle for part in workers if part is not None).all()),
             decoder.reported.eq(Mux(locator.fault != Fault.NONE, locator.fault, bus_fault)),
             decoder.reported_entry.eq(locator.passed),
             decoder.bags_open.eq(locator.bags_open),
-            self.command_room.eq(self._shapes.bursts(commands.depth - commands.level)),
+            self.command.ready.eq(commands.i.ready),
+            self.command_room.eq(self._shapes.bursts(commands.capacity - commands.level)),
         ]
 
     def _connect_rows(self, m: Module, parts: _Parts) -> None:
-        reader, sequencer, r = parts.reader, parts.sequencer, self.m_axi.r
-        connect(m, reader.ar, flipped(self.m_axi.ar))
+        reader, port, sequencer = parts.reader, parts.read_port, parts.sequencer
+        connect(m, port.ar, flipped(self.m_axi.ar))
+        connect(m, port.r, flipped(self.m_axi.r))
         connect(m, reader.rows, sequencer.rows)
         connect(m, sequencer.step, parts.accumulator.step)
+        if parts.cache is None:
+            connect(m, reader.reads, port.reads)
+            connect(m, port.beats, sequencer.beats)
+        result = parts.accumulator.result
+        offer(m, sequencer.factors, parts.gives(Target.FACTORS), scale=result, bias=result[32:])
         m.d.comb += [
-            reader.row_bursts.eq(parts.locator.row_bursts),
-            reader.rewrites.eq(parts.is_update),
-            reader.retired.eq(r.valid & r.ready & r.last),
-            sequencer.beats.valid.eq(r.valid),
-            sequencer.beats.data.eq(r.data),
-            sequencer.beats.last.eq(r.last),
-            sequencer.beats.failed.eq(r.resp != OKAY),
+            reader.retired.eq(fires(sequencer.beats) & sequencer.beats.last),
             sequencer.write_failed.eq(parts.writer.failed),
-            r.ready.eq(sequencer.beats.ready),
         ]
 
     def _connect_outputs(self, m: Module, parts: _Parts) -> None:
         """The writer and the result buffer each have two sources, which never speak at once."""
-        decoder, lanes = parts.decoder, parts.accumulator
-        writer, results = parts.writer, parts.results
+        shapes, decoder, result = self._shapes, parts.decoder, parts.accumulator.result
+        writer, results, rewrites = parts.writer, parts.results, parts.reader.writes
         for channel in ("aw", "w", "b"):
             connect(m, getattr(writer, channel), flipped(getattr(self.m_axi, channel)))
-        connect(m, results.r_stream, flipped(self.result))
 
-        spoilt = lanes.result_target == Target.OUTPUT_SPOILT
-        outputs = lanes.result_valid & (spoilt | (lanes.result_target == Target.OUTPUT))
-        rewrites = parts.reader.write_bursts
-        _merge(m, writer.bursts, decoder.gradient_bursts, rewrites.valid, rewrites.payload)
+        is_update = named(m, "is_update", shapes.is_update(decoder.header))
+        spoilt = named(m, "spoilt", parts.gives(Target.OUTPUT_SPOILT))
+        outputs = named(m, "outputs", spoilt | parts.gives(Target.OUTPUT))
+        place = {"burst": rewrites.burst, "following": rewrites.following}
+        _merge(m, writer.writes, decoder.gradient_bursts, rewrites.valid, **place)
         _merge(
-            m,
-            writer.beats,
-            decoder.gradient_beats,
-            outputs & parts.is_update,
-            Cat(lanes.result, spoilt),
+            m, writer.beats, decoder.gradient_beats, outputs & is_update, data=result, spoilt=spoilt
         )
-        _merge(m, results.w_stream, decoder.status, outputs & ~parts.is_update, lanes.result)
+        _merge(m, results.i, decoder.status, outputs & ~is_update, data=result, last=0)
+
         result_room = Signal()
-        m.d.sync += result_room.eq(results.level < results.depth - ROOM_BEATS)
+        m.d.sync += result_room.eq(results.level < results.capacity - ROOM_BEATS)
+        room = Mux(is_update, writer.room, result_room)
+        if parts.adagrad is not None:
+            room = Mux(shapes.is_adagrad(decoder.header), parts.adagrad.values.ready, room)
+        may_write = writer.writes.ready & (1 if parts.cache is None else parts.cache.drops.ready)
         m.d.comb += [
-            rewrites.ready.eq(writer.bursts.ready),
-            parts.sequencer.room.eq(Mux(parts.is_update, writer.room, result_room)),
-            parts.sequencer.factors.valid.eq(
-                lanes.result_valid & (lanes.result_target == Target.FACTORS)
-            ),
-            parts.sequencer.factors.payload.eq(lanes.result),
-            self.result_level.eq(self._shapes.bursts(results.level)),
+            rewrites.ready.eq(writer.writes.ready),
+            decoder.gradient_bursts.ready.eq(may_write),
+            decoder.gradient_beats.ready.eq(writer.beats.ready),
+            decoder.status.ready.eq(results.i.ready),
+            parts.sequencer.room.eq(room),
+            self.result.valid.eq(results.o.valid),
+            self.result.payload.data.eq(results.o.data),
+            self.result.payload.last.eq(results.o.last),
+            results.o.ready.eq(self.result.ready),
+            self.result_level.eq(shapes.bursts(results.level)),
+        ]
+
+    def _connect_cache(self, m: Module, parts: _Parts, cache: Cache) -> None:
+        decoder, gradients = parts.decoder, parts.decoder.gradient_bursts
+        connect(m, parts.reader.reads, cache.reads)
+        connect(m, cache.misses, parts.read_port.reads)
+        connect(m, parts.read_port.beats, cache.fetched)
+        connect(m, cache.beats, parts.sequencer.beats)
+        offer(m, cache.drops, gradients.valid, burst=gradients.burst)
+        # The tags are random after a reset, and a command that failed may have cached bad data.
+        is_suspect = Signal(init=1)
+        m.d.sync += is_suspect.eq((decoder.fault != Fault.NONE) | is_suspect & ~decoder.start)
+        m.d.comb += [
+            cache.flush.eq(decoder.start & (decoder.header.flush | is_suspect)),
+            parts.registers["cache_hits"].value.eq(cache.hit),
+            parts.registers["cache_misses"].value.eq(cache.missed),
+            parts.registers["cache_fills"].value.eq(cache.filled),
+        ]
+
+    def _connect_adagrad(self, m: Module, parts: _Parts, adagrad: Adagrad) -> None:
+        lanes, step = parts.accumulator, parts.sequencer.step
+        connect(m, parts.decoder.header, adagrad.header)
+        connect(m, parts.sequencer.states, adagrad.states)
+        connect(m, adagrad.step, lanes.late)
+        offer(m, adagrad.values, step.valid & (step.target == Target.SQUARES), data=step.values)
+        offer(m, adagrad.squares, parts.gives(Target.SQUARES), data=lanes.result)
+        m.d.comb += [
+            adagrad.start.eq(parts.decoder.start),
+            adagrad.sums.eq(lanes.read_sums),
+            adagrad.room.eq(parts.writer.room),
+            adagrad.write_failed.eq(parts.writer.failed),
         ]
 
     def _connect_registers(self, m: Module, parts: _Parts) -> None:
         registers, decoder, axi = parts.registers, parts.decoder, self.m_axi
         connect(m, flipped(self.s_axil), registers.s_axil)
-        answered = self.result.valid & self.result.ready & self.result.payload.last
+        answered = named(m, "answered", fires(self.result) & self.result.payload.last)
+        at_rest = named(m, "at_rest", decoder.idle & parts.commands.idle & parts.results.idle)
+        has_echoed = at_rest & (decoder.header.operation == Operation.ECHO)
         m.d.sync += registers["completed"].value.eq(registers["completed"].value + answered)
+        for field in REGISTERS.registers["build"]:
+            m.d.comb += registers["build"][field.name].eq(getattr(self._shapes.config, field.name))
         m.d.comb += [
-            registers["build"].lanes.eq(self._shapes.lanes),
-            registers["build"].address_bits.eq(self._shapes.config.address_bits),
             registers["state"].phase.eq(decoder.phase),
             registers["state"].fault.eq(decoder.fault),
+            registers["echo"].value.eq(Mux(has_echoed, decoder.header.step, 0)),
             registers["irq_status"].done.eq(answered),
             registers["irq_status"].fault.eq(decoder.status.valid & (decoder.fault != Fault.NONE)),
             self.irq.eq(registers.irq),
+            self.idle.eq(registers.idle & at_rest),
         ]
         for name, event in {
             "busy_cycles": ~decoder.idle,
             "lane_cycles": parts.accumulator.busy,
             "adder_wait_cycles": parts.sequencer.adder_wait,
             "output_wait_cycles": parts.sequencer.output_wait,
-            "command_wait_cycles": decoder.starved & ~axi.r.valid & ~axi.w.valid,
-            "read_bursts": axi.ar.valid & axi.ar.ready,
-            "write_bursts": axi.aw.valid & axi.aw.ready,
+            "command_wait_cycles": decoder.starved & ~parts.sequencer.beats.valid & ~axi.w.valid,
+            "read_bursts": fires(axi.ar),
+            "write_bursts": fires(axi.aw),
         }.items():
             m.d.comb += registers[name].value.eq(event)
-        buffered = (parts.commands.level != 0) | (parts.results.level != 0)
-        m.d.comb += self.idle.eq(registers.idle & decoder.idle & ~buffered)
 
 
-def _merge(m: Module, sink: Port, source: Port, other_valid: Value, other: Value) -> None:
+def _merge(m: Module, sink: Port, source: Port, other_valid: Value, **other: View) -> None:
     """Feeds `sink` from a stream, and from a second source that has made sure of room."""
-    m.d.comb += [
-        sink.valid.eq(source.valid | other_valid),
-        sink.payload.eq(Mux(source.valid, source.payload, other)),
-        source.ready.eq(sink.ready),
-    ]
+    fields = {name: Mux(source.valid, getattr(source, name), each) for name, each in other.items()}
+    offer(m, sink, source.valid | other_valid, **fields)

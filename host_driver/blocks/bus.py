@@ -1,6 +1,8 @@
 """The Bus: all that a register-level driver knows of the machine below it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -61,8 +63,33 @@ class Bus(ABC):
         """Cycles really evaluated, over all units, if this Bus counts them."""
         return 0
 
+    def model_counters(self, unit: int) -> dict[str, int]:
+        """What the models around a simulated unit have counted."""
+        return {}
+
     def close(self) -> None:  # noqa: B027
         """Frees what lies below, if anything does."""
+
+    @contextmanager
+    def closed_on_error(self) -> Iterator[None]:
+        """Closes the Bus if a driver fails to attach, since nobody else is left to do so."""
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
+    def read_each(self, units: Sequence[int], address: int, count: int) -> NDArray[np.uint32]:
+        """Reads the same words of several distinct units, which a simulator does all at once."""
+        rows = [self.read_words(unit, address, count) for unit in units]
+        return np.array(rows, np.uint32).reshape(len(units), count)
+
+    def write_each(self, units: Sequence[int], address: int, rows: ArrayLike) -> None:
+        """Writes a row of words to each of several distinct units, or one row to them all."""
+        words = np.asarray(rows, np.uint32)
+        each = np.broadcast_to(words, (len(units), words.shape[-1]))
+        for unit, row in zip(units, each, strict=True):
+            self.write_words(unit, address, row)
 
     def read_memory(
         self, unit: int, space: int, address: int, size_bytes: int

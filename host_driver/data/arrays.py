@@ -12,14 +12,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from nearmem.host_driver.data import limits
-from nearmem.host_driver.data.libsvm import SparseRows
 from nearmem.host_driver.data.source import Source
-from nearmem.host_driver.data.table import LABEL_NAMES, Table, shown
+from nearmem.host_driver.data.sparse import SparseRows
+from nearmem.host_driver.data.spelling import LABEL_NAMES, shown
 from nearmem.models.errors import InputError
 
 _DAMAGE = (
@@ -141,58 +140,24 @@ def _array(name: str, content: bytes) -> NDArray[Any]:
         raise InputError(f"{name}: expected numbers or text, but found {dtype}") from None
 
 
-def as_rows(archive: Archive) -> Table | SparseRows:
-    """The samples in an archive: a matrix, with labels or without, or an array for each column."""
-    arrays = dict(archive.arrays)
-    if {"data", "indices", "indptr"} <= arrays.keys():
-        return _sparse_rows(archive)
-    if len(arrays) == 1 and (names := (only := next(iter(arrays.values()))).dtype.names):
-        arrays = {name: only[name] for name in names}
-    label = next((key for key in arrays if key in LABEL_NAMES), None)
-    if label and arrays[label].shape[1:] == (1,):
-        arrays[label] = arrays[label][:, 0]
-    matrices = [key for key, array in arrays.items() if array.ndim > 1]
-    if len(matrices) == 1 and (label or len(arrays) == 1):
-        arrays = {key: arrays[key] for key in (*matrices, label) if key}
-    lengths = {array.shape[:1] for array in arrays.values()}
-    if len(lengths) != 1 or lengths & {(), (0,)} or (len(arrays) == 1 and not matrices):
-        raise archive.expected("a matrix, or X and y, or an array a column, all of one length")
-    if (width := sum(array[0:1].size for array in arrays.values())) > limits.COLUMNS:
-        raise InputError(f"{archive.name}: {width:,} columns, over the limit of {limits.COLUMNS:,}")
-    header, columns = [], []
-    for key, array in arrays.items():
-        for number, column in enumerate(array.reshape(len(array), -1).T, 1):
-            header.append(f"{key}{number}" if array.ndim > 1 else key)
-            columns.append(_column(archive.name, column))
-    return Table(archive.name, archive.form, tuple(header) if len(arrays) > 1 else None, columns)
-
-
-def _column(name: str, values: NDArray[Any]) -> Any:
-    kind = values.dtype.kind
-    if kind not in "biufSU":
-        raise InputError(f"{name}: expected numbers or text, but found {values.dtype}")
-    try:
-        plain = {"f": np.float64, "S": np.str_}.get(kind, values.dtype.newbyteorder("="))
-        return pa.array(np.ascontiguousarray(values, plain))
-    except (ValueError, pa.ArrowException):
-        raise InputError(f"{name}: expected Unicode text in its {values.dtype} values") from None
-
-
-def _sparse_rows(archive: Archive) -> SparseRows:
-    """SciPy's save_npz layout, with labels beside it."""
+def sparse_rows(archive: Archive) -> SparseRows:
+    """Reads SciPy's save_npz layout, which may have labels beside it."""
     arrays = archive.arrays
     label = next((key for key in arrays if key in LABEL_NAMES), None)
     by_rows = arrays.get("format", np.array("csr")).tolist() in ("csr", b"csr")
-    if not (label and by_rows and "shape" in arrays and arrays["shape"].shape == (2,)):
-        raise archive.expected("a CSR matrix as data, indices, indptr and shape, with labels as y")
+    if not (by_rows and "shape" in arrays and arrays["shape"].shape == (2,)):
+        raise archive.expected("a CSR matrix as data, indices, indptr and shape")
     rows, width = archive.whole_numbers("shape").tolist()
     indices, values = archive.whole_numbers("indices"), archive.finite_numbers("data")
     offsets = archive.offsets("indptr", indices.size)
     if not indices.shape == values.shape == (offsets[-1],):
         raise archive.expected(f"{offsets[-1]} indices and as many data, as indptr says")
-    if not rows == len(offsets) - 1 == arrays[label].size:
+    given = arrays[label].reshape(-1).tolist() if label else []
+    if rows != len(offsets) - 1 or (label and rows != len(given)):
         raise archive.expected(f"{rows} labels and one more indptr, as shape says")
     archive.require("indices", indices < width, f"less than the width, {width:,}")
-    column = _column(archive.name, arrays[label].reshape(-1))
-    labels = Table(archive.name, f"CSR in {archive.form}", (label,), [column])
-    return SparseRows(labels, offsets, indices, values.astype(np.float64), width)
+    labels = [
+        each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in given
+    ]
+    form = f"CSR in {archive.form}"
+    return SparseRows(archive.name, form, labels, offsets, indices, values.astype(float), width)

@@ -4,8 +4,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from nearmem.host_driver.data.cells import Column
-from nearmem.host_driver.data.features import Features, features_of
 from nearmem.host_driver.data.opening import (
     announce,
     only_tables,
@@ -14,7 +12,10 @@ from nearmem.host_driver.data.opening import (
     returning_memory,
 )
 from nearmem.host_driver.data.options import Files, ReadOptions
-from nearmem.host_driver.data.table import names_of
+from nearmem.host_driver.data.tables import cells
+from nearmem.host_driver.data.tables.cells import Column
+from nearmem.host_driver.data.tables.features import Features, features_of
+from nearmem.host_driver.data.tables.frame import names_of
 from nearmem.host_driver.data.types import Bags, ClickLog, Trace
 from nearmem.models.errors import InputError
 
@@ -28,11 +29,11 @@ def read_click_log(
     options = options or ReadOptions()
     sets = open_sets(train, test, options, "samples")
     training, testing = (only_tables(each, "a click log, in columns") for each in sets)
-    features = features_of(training, testing, options)
+    features = features_of(training, testing, options, "clicks")
     y, _ = features.labels()
     dense = np.empty((len(features), len(features.numeric)), np.float32)
     for place, index in enumerate(features.numeric):
-        counts = np.nan_to_num(features.numbers(index, gaps=True))
+        counts = np.nan_to_num(features.numbers(index))
         dense[:, place] = np.sign(counts) * np.log1p(np.abs(counts))
     tables, values = embedding_tables(features)
     unseen = pa.array([UNSEEN], pa.large_string())
@@ -47,7 +48,7 @@ def read_click_log(
         0,
         split,
         f"{origin(training)}: {split:,} samples, {y[:split].mean():.1%} clicked; "
-        f"{features.description}; {sum(table.rows for table in tables):,} embedding rows",
+        f"{features.description()}; {sum(table.rows for table in tables):,} embedding rows",
     )
     held = part(split, total, f"{origin(testing)}: {total - split:,} samples") if testing else None
     announce(log.description, held.description if held else None)
@@ -57,10 +58,7 @@ def read_click_log(
 def embedding_tables(features: Features) -> tuple[tuple[Bags, ...], list[Column]]:
     """Bags of one id, and the values that the rows from 1 on stand for."""
     if not features.categorical:
-        raise InputError(
-            f"{features.tables[0].name}: expected columns of categories, but all hold numbers; "
-            "mark those that are ids, as in --columns 2:cat,3:cat,... or --columns ...:cat"
-        )
+        raise _no_categories(features)
     offsets = np.arange(len(features) + 1)
     tables, values = [], []
     for index in features.categorical:
@@ -70,3 +68,17 @@ def embedding_tables(features: Features) -> tuple[tuple[Bags, ...], list[Column]
         tables.append(Bags(seen + 1, rows, offsets))
         values.append(texts[:seen])
     return tuple(tables), values
+
+
+def _no_categories(features: Features) -> InputError:
+    table = features.tables[0]
+    whole = [i for i in features.numeric if cells.holds_whole_numbers(table.columns[i])]
+    message = f"{table.name}: expected columns of categories, but all hold numbers"
+    if features.unique:
+        message += f", or text that does not repeat ({table.titles(features.unique)})"
+    is_bare_text = table.separator and not table.header
+    if features.use == "trace" and is_bare_text and len(whole) == len(table.filled):
+        message += "; if each line is a bag of ids, say --format bags"
+    if whole:
+        message += f"; mark each column that holds ids, as in {features.as_categories(whole[:1])}"
+    return InputError(message)

@@ -1,19 +1,15 @@
 """Samples of two classes, for a linear model."""
 
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 from scipy import sparse
 
-from nearmem.host_driver.data import cells, limits
-from nearmem.host_driver.data.features import Features, features_of
-from nearmem.host_driver.data.labels import two_classes
-from nearmem.host_driver.data.libsvm import SparseRows
+from nearmem.host_driver.data import limits
+from nearmem.host_driver.data.classes import two_classes
 from nearmem.host_driver.data.opening import (
+    Rows,
     announce,
     only_tables,
     open_sets,
@@ -21,12 +17,10 @@ from nearmem.host_driver.data.opening import (
     returning_memory,
 )
 from nearmem.host_driver.data.options import Files, ReadOptions
-from nearmem.host_driver.data.table import shown
+from nearmem.host_driver.data.sparse import SparseRows
+from nearmem.host_driver.data.spelling import shown
 from nearmem.host_driver.data.types import Labelled
 from nearmem.models.errors import InputError
-
-LEAST_COUNT = 10
-"""A click log's rarer values share one feature a column, as is usual for Criteo's."""
 
 
 @returning_memory()
@@ -35,19 +29,23 @@ def read_labelled(
 ) -> tuple[Labelled, Labelled | None]:
     """The test set gets the training set's features: those that only it has are dropped."""
     options = options or ReadOptions()
-    sets = open_sets(train, test, options, "samples")
-    contents = [*sets.train, *sets.test]
-    tables = [each.labels if isinstance(each, SparseRows) else each for each in contents]
-    training, testing = tables[: len(sets.train)], tables[len(sets.train) :]
+    training, testing = open_sets(train, test, options, "samples")
     split = sum(map(len, training))
-    if isinstance(contents[0], SparseRows):
-        x, detail = _from_sparse_rows(_only_sparse(contents, options), len(training))
-        y, classes = two_classes([(table, 0) for table in tables], split)
+    if isinstance(first := training[0], SparseRows):
+        files = _only_sparse([*training, *testing], options)
+        x, detail = _from_sparse_rows(files, len(training))
+        labels = [rows.label_column() for rows in files]
+        y, classes = two_classes(labels[: len(training)], labels[len(training) :])
     else:
-        only_tables(contents, f"columns as in {training[0].name}")
-        features = features_of(training, testing, options)
+        from nearmem.host_driver.data.tables.features import features_of
+        from nearmem.host_driver.data.tables.one_hot import feature_matrix
+
+        tables = [only_tables(each, f"columns as in {first.name}") for each in (training, testing)]
+        features = features_of(tables[0], tables[1], options, "linear")
         y, classes = features.labels()
-        x, detail = _from_columns(features, options.hashed), features.description
+        x, detail = feature_matrix(features, options.hashed)
+    if sparse.issparse(x):
+        _compact(x)
     description = (
         f"{origin(training)}: {split:,} samples of {x.shape[1]:,} features, "
         f"{y[:split].mean():.1%} of class {shown(classes[1])} and the rest {shown(classes[0])}; "
@@ -61,19 +59,18 @@ def read_labelled(
     return Labelled(x[:split], y[:split], classes, description), held
 
 
-def _only_sparse(contents: Sequence[Any], options: ReadOptions) -> list[SparseRows]:
+def _only_sparse(contents: Sequence[Rows], options: ReadOptions) -> list[SparseRows]:
     first = contents[0]
     if options.columns or options.hashed or options.label not in (None, "1"):
         raise InputError(
-            f"{first.name}: --label, --columns and --hash are for tables, "
-            f"but this is {first.labels.form}"
+            f"{first.name}: --label, --columns and --hash are for tables, but this is {first.form}"
         )
     for each in contents:
         if not isinstance(each, SparseRows):
             raise InputError(
                 f"{each.name}: expected sparse rows as in {first.name}, but it is {each.form}"
             )
-    return list(contents)
+    return [each for each in contents if isinstance(each, SparseRows)]
 
 
 def _from_sparse_rows(files: Sequence[SparseRows], training_files: int) -> tuple[Any, str]:
@@ -90,14 +87,14 @@ def _from_sparse_rows(files: Sequence[SparseRows], training_files: int) -> tuple
     for matrix in matrices:
         matrix.resize(matrix.shape[0], width)
     x = sparse.vstack(matrices, format="csr") if len(matrices) > 1 else matrices[0]
-    return _compact(x), detail
+    return x, detail
 
 
 def _matrix(rows: SparseRows, base: int) -> Any:
     width = rows.width or int(rows.indices.max(initial=base - 1)) + 1 - base
     if width > limits.FEATURES:
         raise InputError(f"{rows.name}: {width:,} features, over the limit of {limits.FEATURES:,}")
-    shape = len(rows.labels), width
+    shape = len(rows), width
     matrix = sparse.csr_array((rows.values, rows.indices - base, rows.offsets), shape, copy=True)
     matrix.sort_indices()
     if not matrix.has_canonical_format:
@@ -105,64 +102,15 @@ def _matrix(rows: SparseRows, base: int) -> Any:
         twice[rows.offsets[rows.offsets < len(twice)]] = False
         entry = int(twice.argmax())
         raise InputError(
-            f"{rows.at(entry)}: expected each index once, "
+            f"{rows.at_entry(entry)}: expected each index once, "
             f"but found {matrix.indices[entry] + base} again"
         )
     return matrix
 
 
-def _compact(x: Any) -> Any:
-    """One form for equal matrices, so that their fingerprints are equal too."""
+def _compact(x: Any) -> None:
+    """Gives equal matrices one form, so that their fingerprints are equal too."""
     x.sum_duplicates()
     x.eliminate_zeros()
     if x.nnz < 2**31:
         x.indices, x.indptr = (each.astype(np.int32, copy=False) for each in (x.indices, x.indptr))
-    return x
-
-
-def _from_columns(features: Features, hashed: int | None) -> Any:
-    if features.log:
-        return _one_hot(features, _log_fields(features), hashed, LEAST_COUNT)
-    numbers = np.empty((len(features), len(features.numeric)))
-    for place, index in enumerate(features.numeric):
-        numbers[:, place] = features.numbers(index, gaps=False)
-    if not features.categorical:
-        if hashed:
-            raise InputError(f"{features.tables[0].name}: --hash needs columns of categories")
-        return numbers
-    ones = _one_hot(features, map(features.categories, features.categorical), hashed, 1)
-    return _compact(sparse.hstack([sparse.csr_array(numbers), ones], format="csr"))
-
-
-def _log_fields(features: Features) -> Iterator[cells.Categories]:
-    """Every column as categories. A count's is its sign and its number of binary digits."""
-    for index in features.numeric:
-        counts = features.numbers(index, gaps=True)
-        digits = np.sign(counts) * np.frexp(np.ceil(np.abs(counts)))[1]
-        yield cells.categories([pa.array(digits + 0.0)], fold_case=False)
-    yield from map(features.categories, features.categorical)
-
-
-def _one_hot(
-    features: Features, fields: Iterator[cells.Categories], hashed: int | None, least_count: int
-) -> Any:
-    columns, width = [], 0
-    for place, (codes, values) in enumerate(fields):
-        if hashed:
-            hashes = [zlib.crc32(f"{place}:{value}".encode()) for value in values.to_pylist()]
-            feature_of, width = np.array(hashes) % hashed, hashed
-        else:
-            counts = np.bincount(codes[: features.training_rows], minlength=len(values))
-            feature_of, width = _vocabulary(counts >= least_count, width)
-        columns.append(feature_of.astype(np.int32)[codes])
-    indices = np.stack(columns, axis=1).reshape(-1)
-    offsets = np.arange(
-        0, len(indices) + 1, len(columns), dtype=np.int32 if len(indices) < 2**31 else np.int64
-    )
-    ones = np.ones(len(indices), np.float32)
-    return _compact(sparse.csr_array((ones, indices, offsets), (len(features), width)))
-
-
-def _vocabulary(common: NDArray[np.bool_], first: int) -> tuple[NDArray[np.int64], int]:
-    """Feature `first` for the rare and unseen values, and the next ones for the common."""
-    return first + common * common.cumsum(), first + 1 + int(common.sum())

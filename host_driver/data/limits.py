@@ -1,22 +1,22 @@
 """How large an input may be. Each limit is checked before memory is taken for what it bounds."""
 
-import psutil
-
 from nearmem.models.errors import InputError
 
 FILE_BYTES = 16 << 30
-"""Of one file once unpacked. Criteo's Kaggle log has 11 GB."""
+"""The size of one file once it is unpacked. Criteo's Kaggle log has 11 GB."""
 EXPANSION = 200
 FREELY_EXPANDED_BYTES = 512 << 20
 """Beyond this size, a packed file may hold at most EXPANSION times its own bytes."""
 COLUMNS = 1 << 16
+LINE_BYTES = 1 << 22
 FEATURES = 1 << 28
 """The widest of the LIBSVM collection's binary sets, kdd2012, has 55 million."""
 TABLES = 1 << 12
 TABLE_ROWS = 1 << 40
 GENERATED_LOOKUPS = 1 << 28
-"""In one batch; a run may draw any number of batches."""
+"""This bounds one batch. A run may draw any number of batches."""
 ID_CHARACTERS = 1 << 12
+_SURELY_AT_HAND_BYTES = 64 << 20
 
 
 def size_text(size_bytes: float) -> str:
@@ -28,6 +28,10 @@ def size_text(size_bytes: float) -> str:
 
 
 def require_memory(what: str, needed_bytes: int) -> None:
+    if needed_bytes < _SURELY_AT_HAND_BYTES:
+        return
+    import psutil  # a small run starts sooner without it
+
     if needed_bytes > (total := psutil.virtual_memory().total):
         raise InputError(
             f"{what} would take about {size_text(needed_bytes)} of memory, "

@@ -11,7 +11,7 @@ from nearmem.models.text import unknown
 File = str | os.PathLike[str]
 Files = File | Sequence[File]
 
-FORMATS = ("libsvm", "csv", "tsv", "clicks", "criteo", "avazu", "ratings", "triples")
+FORMATS = ("libsvm", "csv", "tsv", "clicks", "criteo", "avazu", "bags", "ratings", "triples")
 FORMATS_BY_SIGNATURE = ("npy", "npz", "parquet")
 DECIMALS = ("point", "comma")
 

@@ -1,10 +1,11 @@
 """Users' ratings of items."""
 
+import math
+import re
 from dataclasses import replace
 
 import numpy as np
 
-from nearmem.host_driver.data.ids import in_doubt, number_ids, require_overlap, stated_columns
 from nearmem.host_driver.data.opening import (
     announce,
     only_tables,
@@ -13,12 +14,22 @@ from nearmem.host_driver.data.opening import (
     returning_memory,
 )
 from nearmem.host_driver.data.options import Files, ReadOptions
-from nearmem.host_driver.data.table import RATING_NAMES, Table, key_of
+from nearmem.host_driver.data.spelling import RATING_NAMES, key_of
+from nearmem.host_driver.data.tables import cells
+from nearmem.host_driver.data.tables.frame import DataFrame
+from nearmem.host_driver.data.tables.roles import (
+    in_doubt,
+    number_ids,
+    require_overlap,
+    stated_columns,
+)
 from nearmem.host_driver.data.types import Ratings
 from nearmem.models.errors import InputError
 
 HELD_OUT_EVERY = 10
 _WIDEST_SCALE = 100
+_EARLIEST_TIME = 1e7  # less than any date as YYYYMMDD, and any time in seconds since 1970
+_TIME_NAME = re.compile(r"^(time|ts$|date|unix)|(timestamp|date|edat)$")
 
 
 @returning_memory()
@@ -48,14 +59,21 @@ def read_ratings(
                 f"{training[0].name}: expected {HELD_OUT_EVERY} ratings or more, to hold one out, "
                 f"but found {len(rating)}; or give --test"
             )
+    if (trained := rating[~held]).min() == trained.max() and len(trained) > 1:
+        raise InputError(
+            f"{training[0].name}: every rating in column {tables[0].title(rating_columns[0][1])} "
+            f"is the same, {trained[0]:g}, so there is nothing to learn"
+        )
     whole = Ratings(np.concatenate(user), np.concatenate(item), rating, users, items, "")
-    used = ", ".join(
-        tables[0].title(each[0][1]) for each in (user_columns, item_columns, rating_columns)
-    )
+    chosen = [each[0][1] for each in (user_columns, item_columns, rating_columns)]
+    used = tables[0].titles(chosen) + tables[0].left_out(chosen)
+    unseen = ~np.isin(whole.user, whole.user[~held]) | ~np.isin(whole.item, whole.item[~held])
     descriptions = (
         f"{origin(training)}: {np.sum(~held):,} ratings from {rating.min():g} to {rating.max():g}, "
         f"of {len(items):,} items by {len(users):,} users, in columns {used}",
-        f"{origin(testing) if testing else 'every tenth is held out'}: {held.sum():,} ratings",
+        f"{origin(testing) if testing else 'every tenth is held out'}: {held.sum():,} ratings"
+        + f", {unseen.sum():,} of them with a user or item that was never trained"
+        * int(unseen.any()),
     )
     announce(*descriptions)
     kept, tested = (
@@ -65,20 +83,65 @@ def read_ratings(
     return kept, tested
 
 
-def _columns(table: Table, options: ReadOptions) -> list[int]:
+def _columns(table: DataFrame, options: ReadOptions) -> list[int]:
     references, roles = list(options.columns), RATING_NAMES
     label = None if options.label is None else table.find(options.label)
     if label is not None and len(references) == 2:
         references.append(str(options.label))
     elif label is not None and table.header:
         roles = roles | {"rating": {key_of(table.header[label])}}
-    if stated := stated_columns(table, roles, references):
-        return stated
-    if not 3 <= len(table.filled) <= 4:  # the fourth is a time, as a rule
-        raise in_doubt(table, roles, f"it has {len(table.filled)} columns")
-    if label is not None:
+    columns = stated_columns(table, roles, references)
+    if columns and (references or columns[2] in table.called(roles["rating"])):
+        return columns
+    if columns:  # the user and the item have names, and one column is left
+        _require_amounts(table, columns[2])
+        return columns
+    if label is not None and 3 <= len(table.filled) <= 4:
         return [*[index for index in table.filled if index != label][:2], label]
-    third = table.numbers(table.filled[2], advice="say which column is which with --columns")
-    if np.abs(third).max() > _WIDEST_SCALE:
-        raise in_doubt(table, roles, f"its third column reaches {third.max():g}, unlike a rating")
-    return table.filled[:3]
+    return _by_position(table)
+
+
+def _by_position(table: DataFrame) -> list[int]:
+    """Takes the first three of three or four columns, as in MovieLens, if the values agree."""
+    if len(table.filled) < 3:
+        raise in_doubt(table, RATING_NAMES, "")
+    user, item, third, *rest = table.filled
+    scales = [index for index in (third, *rest) if _is_scale(table, index)]
+    guess = [user, item, scales[0]] if len(scales) == 1 else []
+    if len(rest) > 1:
+        raise in_doubt(table, RATING_NAMES, f"it has {len(table.filled)} columns", guess)
+    if len(scales) == 2 and not cells.repeats(table.columns[user]):
+        cause = "its first column never repeats, unlike a user"
+        raise in_doubt(table, RATING_NAMES, cause, table.filled[1:])
+    if third in scales:
+        return [user, item, third]
+    if not scales:
+        _require_amounts(table, third)
+    cause = f"column {table.title(third)} is unlike a rating, a number up to {_WIDEST_SCALE}"
+    raise in_doubt(table, RATING_NAMES, cause, guess or [user, item, None])
+
+
+def _is_scale(table: DataFrame, index: int) -> bool:
+    return not _is_time(table, index) and _largest(table, index) <= _WIDEST_SCALE
+
+
+def _is_time(table: DataFrame, index: int) -> bool:
+    if table.keys and _TIME_NAME.search(table.keys[index]):
+        return True
+    return _EARLIEST_TIME < _largest(table, index) < math.inf
+
+
+def _largest(table: DataFrame, index: int) -> float:
+    """The greatest magnitude in a column, which is infinite for text."""
+    if not cells.holds_numbers(table.columns[index]):
+        return math.inf
+    return float(np.nanmax(np.abs(table.numbers(index, "blank")), initial=0))
+
+
+def _require_amounts(table: DataFrame, index: int) -> None:
+    """Refuses times and text in the only column that could be the rating."""
+    if (is_time := _is_time(table, index)) or not cells.holds_numbers(table.columns[index]):
+        raise InputError(
+            f"{table.name}: no column is a rating, as column {table.title(index)} holds "
+            f"{'times' if is_time else 'text'}; expected a user, an item and a rating in each row"
+        )

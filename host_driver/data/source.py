@@ -1,7 +1,6 @@
 """A file's bytes, unpacked, and its text as UTF-8 with plain line ends."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -10,29 +9,21 @@ import stat
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from nearmem.host_driver.data import limits
+from nearmem.host_driver.data.foreign import refuse_by_start
 from nearmem.host_driver.data.options import File
 from nearmem.models.errors import InputError
-from nearmem.models.text import encoding_of
+from nearmem.models.text import EXPECTED_TEXT, decode
 
 _PACKINGS: dict[bytes, tuple[str, Callable[[Path], io.BufferedIOBase]]] = {
     rb"\x1f\x8b": ("gzip", gzip.GzipFile),
     rb"BZh[1-9](1AY&SY|\x17rE8P)": ("bzip2", bz2.BZ2File),
     rb"\xfd7zXZ\0": ("xz", lzma.LZMAFile),
 }
-_REFUSED = {
-    rb"\x80[\x02-\x05]": "a pickle, which could run code; save it as .npz, Parquet or CSV",
-    rb"\x28\xb5\x2f\xfd": "packed with zstd; unpack it, or use gzip, bzip2 or xz",
-    rb"\x89HDF": "HDF5; save it as .npz, Parquet or CSV",
-    rb"\xd0\xcf\x11\xe0": "a spreadsheet; save it as CSV",
-    rb"(?s).{257}ustar[ \0]": "a tar archive; unpack it first",
-    rb"version https://git-lfs": "a Git LFS pointer; fetch the data with `git lfs pull`",
-    rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or XML, as a failed download leaves",
-    rb'\s*(\[\s*)?\{\s*"': "JSON; save it as CSV, Parquet or .npz",
-}
-_HEAD_BYTES = 1 << 16
+_SAMPLE_BYTES, _SAMPLE_LINES, _FEWEST_LINES = 1 << 18, 300, 30
 
 
 @dataclass(frozen=True)
@@ -46,6 +37,16 @@ class Source:
         """The place of a byte of text."""
         line = self.content.count(b"\n", 0, offset) + 1
         return f"{self.name}, line {line}"
+
+    @cached_property
+    def first_lines(self) -> list[str]:
+        """The lines by which text is recognised. There are fewer of them if they are long."""
+        head = self.content[:_SAMPLE_BYTES]
+        blank = len(head) - len(head.lstrip(b"\n"))
+        lines = head.split(b"\n", blank + _SAMPLE_LINES)[:-1]
+        if len(lines) < (fewest := blank + _FEWEST_LINES):
+            lines = self.content[: 2 * limits.LINE_BYTES].split(b"\n", fewest)[:-1]
+        return [line.decode() + "\n" for line in lines]
 
 
 def load(file: File) -> Source:
@@ -81,27 +82,14 @@ def _unpack(path: Path, packing: str, opener: Callable[[Path], io.BufferedIOBase
 
 
 def as_text(source: Source) -> Source:
-    name, content, remarks = source.name, source.content, source.remarks
-    for signature, what in _REFUSED.items():
-        if re.match(signature, content[:_HEAD_BYTES]):
-            raise InputError(f"{name}: expected a data file, but this is {what}")
-    encoding = encoding_of(content[:_HEAD_BYTES])
-    if encoding == "utf-8-sig" and not content.isascii():
-        encoding = encoding_of(content)
-    if encoding != "utf-8-sig" or not content.isascii():
-        try:
-            content = content.decode(encoding).encode()
-        except UnicodeDecodeError as error:
-            raise InputError(
-                f"{source.at(error.start)}: expected text in UTF-8, UTF-16 or Windows-1252; "
-                "is the file cut off, or binary?"
-            ) from None
-        # Marked files that were joined end to end have a mark in the middle.
-        content = content.replace(codecs.BOM_UTF8, b"")
-    if encoding != "utf-8-sig":
-        remarks += (encoding.upper(),)
-    if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    name, remarks = source.name, source.remarks
+    refuse_by_start(name, source.content)
+    decoded, encoding = decode(source.content, name)
+    # Marked files that were joined end to end have a byte-order mark in the middle.
+    content = decoded.replace("\ufeff", "").encode()
+    if encoding != "utf_8":
+        remarks += (encoding.upper().replace("_", "-"),)
+    refuse_by_start(name, content)
     if not content or content.isspace():
         raise InputError(f"{name}: the file is empty")
     if not content.endswith(b"\n"):
@@ -109,5 +97,5 @@ def as_text(source: Source) -> Source:
         remarks += ("no line end after the last line",)
     text = Source(name, content, remarks)
     if (nul := content.find(b"\0")) >= 0:
-        raise InputError(f"{text.at(nul)}: found a NUL byte; expected text, .npy, .npz or Parquet")
+        raise InputError(f"{text.at(nul)}: found a NUL byte; {EXPECTED_TEXT}")
     return text

@@ -1,53 +1,68 @@
 """Traces of embedding look-ups: generated, or from .npz, click logs and LIBSVM files."""
 
+import os
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from nearmem.host_driver.data import limits
-from nearmem.host_driver.data.arrays import Archive, as_rows
-from nearmem.host_driver.data.clicks import embedding_tables
-from nearmem.host_driver.data.features import features_of
+from nearmem.host_driver.data.arrays import Archive
 from nearmem.host_driver.data.generators import is_generator, parse_generator
-from nearmem.host_driver.data.libsvm import SparseRows
-from nearmem.host_driver.data.opening import announce, open_file, origin, returning_memory
+from nearmem.host_driver.data.opening import announce, as_rows, open_file, origin, returning_memory
 from nearmem.host_driver.data.options import File, ReadOptions
+from nearmem.host_driver.data.sparse import SparseRows
+from nearmem.host_driver.data.spelling import LABEL_NAMES, shown
 from nearmem.host_driver.data.types import Bags, Trace
 from nearmem.host_driver.files import write_arrays
 from nearmem.models.errors import InputError
 from nearmem.models.text import unknown
 
-_ARRAYS = ("indices", "offsets", "lengths", "weights", "rows", "tables", "keys")
+_ARRAYS = ("indices", "offsets", "lengths", "weights", "rows", "tables", "keys", "dims")
 _SYNONYMS = {
     "values": "indices",  # TorchRec's word
     "array": "indices",
     "per_sample_weights": "weights",
     "num_embeddings": "rows",
     "num_tables": "tables",
+    "names": "keys",
+    "embedding_dim": "dims",
+    "dim": "dims",
 }
 
 
 @returning_memory()
-def read_trace(source: File, options: ReadOptions | None = None, seed: int = 0) -> Trace:
-    """`source` is a file, or a generator's text."""
+def read_trace(
+    source: File | Trace | Mapping[str, ArrayLike] | ArrayLike,
+    options: ReadOptions | None = None,
+    seed: int = 0,
+) -> Trace:
+    """Reads a file, a generator's text, a dict with an .npz file's keys, or an array of bags."""
+    if isinstance(source, Trace):
+        return source
     if is_generator(source):
         return parse_generator(str(source), seed).trace()
     options = options or ReadOptions()
-    content = open_file(source, options, "samples")
-    if isinstance(content, Archive) and not _is_trace(content):
-        content = as_rows(content)
-    if isinstance(content, Archive):
-        tables, found = _from_arrays(content), f"{Path(content.name).name} ({content.form})"
-    elif isinstance(content, SparseRows):
-        tables, found = (_from_sparse_rows(content),), origin([content.labels])
+    if isinstance(source, str | os.PathLike):
+        content = open_file(source, options, "a trace")
     else:
-        features = features_of([content], [], options)
-        tables, found = (
-            embedding_tables(features)[0],
-            f"{origin([content])}, {features.description}",
-        )
+        content = _in_memory(source)
+    if isinstance(content, Archive) and _is_trace(content):
+        tables, found = _from_arrays(content), origin([content])
+    elif isinstance(content, Archive) and _is_multi_hot(content) and not options.columns:
+        tables, found = _from_multi_hot(content), origin([content])
+    elif isinstance(rows := as_rows(content), SparseRows):
+        tables, found = (_from_sparse_rows(rows),), origin([rows])
+    else:
+        from nearmem.host_driver.data.clicks import embedding_tables
+        from nearmem.host_driver.data.tables.features import features_of
+
+        features = features_of([rows], [], options, "trace")
+        tables = embedding_tables(features)[0]
+        found = f"{origin([rows])}, {features.description()}"
     lookups = sum(len(table.indices) for table in tables)
     weighted = "weighted " * (tables[0].weights is not None)
     description = (
@@ -61,7 +76,7 @@ def read_trace(source: File, options: ReadOptions | None = None, seed: int = 0) 
 
 
 def write_trace(path: File, trace: Trace) -> None:
-    """An .npz file in TorchRec's layout: table after table, with an offset for the very end."""
+    """Writes an .npz file in TorchRec's layout: table after table, with an offset at the end."""
     lengths = np.concatenate([np.diff(table.offsets) for table in trace.tables])
     arrays: dict[str, NDArray[Any]] = {
         "indices": np.concatenate([table.indices for table in trace.tables]),
@@ -73,11 +88,32 @@ def write_trace(path: File, trace: Trace) -> None:
             np.ones(len(table.indices), np.float32) if table.weights is None else table.weights
             for table in trace.tables
         ])  # fmt: skip
+    if any(table.name for table in trace.tables):
+        arrays["keys"] = np.array([table.name or "" for table in trace.tables])
+    if any(table.dim for table in trace.tables):
+        arrays["dims"] = np.array([table.dim or 0 for table in trace.tables])
     write_arrays(Path(path), arrays)
 
 
+def _in_memory(source: Any) -> Archive:
+    """A dict of arrays, an array, or a list of bags that may differ in size."""
+    try:
+        if isinstance(source, list | tuple) and all(np.ndim(bag) == 1 for bag in source):
+            source = {"indices": np.concatenate(source), "lengths": list(map(len, source))}
+        given = source if isinstance(source, Mapping) else {"indices": source}
+        arrays = {str(key).lower(): np.asarray(value) for key, value in given.items()}
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"the trace: expected arrays of numbers ({error})") from None
+    if not arrays or any(array.dtype.hasobject for array in arrays.values()):
+        raise InputError(
+            "the trace: expected a file, a generator's text, an array of bags, "
+            "or a dict of arrays such as indices and offsets"
+        )
+    return Archive("the trace", "in memory", arrays)
+
+
 def _from_sparse_rows(rows: SparseRows) -> Bags:
-    """One table. Indices count from 1 unless a 0 occurs; values other than 1 are weights."""
+    """Gives one table. Indices count from 1 unless a 0 occurs; values other than 1 are weights."""
     rows.require_indices_below(limits.TABLE_ROWS, "rows a table")
     indices = rows.indices - int(rows.width is None and rows.indices.all())
     weights = None if (rows.values == 1).all() else rows.values.astype(np.float32)
@@ -89,6 +125,23 @@ def _is_trace(archive: Archive) -> bool:
     names = {_SYNONYMS.get(name, name) for name in archive.arrays}
     records = any(array.dtype.names for array in archive.arrays.values())
     return bool(names & {"indices", "offsets", "lengths"}) and "indptr" not in names and not records
+
+
+def _is_multi_hot(archive: Archive) -> bool:
+    """MLPerf's layout has a matrix for each table, and each of its rows is a bag."""
+    return not archive.arrays.keys() & {*LABEL_NAMES, "x_cat"} and all(
+        array.ndim == 2 and array.dtype.kind in "iu" for array in archive.arrays.values()
+    )
+
+
+def _from_multi_hot(archive: Archive) -> tuple[Bags, ...]:
+    if len(archive.arrays) > limits.TABLES or len(set(map(len, archive.arrays.values()))) > 1:
+        raise archive.expected(f"at most {limits.TABLES:,} matrices with a row for each sample")
+    parts = (
+        Archive(f"{archive.name}, {shown(key)}", "", {"indices": array, "keys": np.array([key])})
+        for key, array in archive.arrays.items()
+    )
+    return tuple(_from_arrays(part)[0] for part in parts)
 
 
 def _from_arrays(archive: Archive) -> tuple[Bags, ...]:
@@ -110,9 +163,26 @@ def _from_arrays(archive: Archive) -> tuple[Bags, ...]:
     parts = [whole.between(table * bags, (table + 1) * bags) for table in range(tables)]
     sizes = _table_rows(archive, parts)
     return tuple(
-        Bags(rows, part.indices, part.offsets, part.weights)
-        for rows, part in zip(sizes, parts, strict=True)
+        replace(part, rows=rows, name=name or None, dim=dim or None)
+        for part, rows, name, dim in zip(
+            parts, sizes, _table_names(archive, tables), _table_dims(archive, tables), strict=True
+        )
     )
+
+
+def _table_names(archive: Archive, tables: int) -> list[str]:
+    keys = archive.arrays.get("keys", np.array(""))
+    names = [
+        key.decode(errors="replace") if isinstance(key, bytes) else str(key)
+        for key in keys.reshape(-1).tolist()
+    ]
+    return names if len(names) == tables else [""] * tables
+
+
+def _table_dims(archive: Archive, tables: int) -> list[int]:
+    """The values in a row of each table. A 0 means that the trace does not say."""
+    dims = archive.whole_numbers("dims").reshape(-1) if "dims" in archive.arrays else 0
+    return [int(dim) for dim in np.broadcast_to(dims, tables)]
 
 
 def _with_usual_names(archive: Archive) -> Archive:
@@ -132,7 +202,7 @@ def _stated_tables(archive: Archive, indices: NDArray[np.int64]) -> int:
         if arrays["tables"].size != 1:
             raise archive.expected("tables to be one number")
         counts["tables"] = int(archive.whole_numbers("tables").item())
-    for name in ("keys", "rows"):
+    for name in ("keys", "rows", "dims"):
         if name in arrays and arrays[name].ndim:
             counts[name] = arrays[name].size
     if "lengths" in arrays and arrays["lengths"].ndim == 2:

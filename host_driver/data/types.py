@@ -4,12 +4,11 @@ Each has a `description`: one line that says what it holds and where it came fro
 """
 
 import hashlib
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,9 @@ class Bags:
     indices: NDArray[np.int64]
     offsets: NDArray[np.int64]
     weights: NDArray[np.float32] | None = None
+    name: str | None = None
+    dim: int | None = None
+    """The number of values in each of the table's rows, if the trace states it."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -40,15 +42,25 @@ class Bags:
         offsets = self.offsets[first : end + 1]
         span = slice(offsets[0], offsets[-1])
         weights = None if self.weights is None else self.weights[span]
-        return Bags(self.rows, self.indices[span], offsets - offsets[0], weights)
+        indices = self.indices[span]
+        return Bags(self.rows, indices, offsets - offsets[0], weights, self.name, self.dim)
+
+    def padded(self, bags: int) -> "Bags":
+        """The same look-ups, followed by empty bags until there are `bags` in all."""
+        return replace(self, offsets=np.pad(self.offsets, (0, bags - len(self)), "edge"))
 
 
 @dataclass(frozen=True)
 class Trace:
-    """Sample s looks up bag s of every table."""
+    """Sample s looks up bag s of every table. Tables with fewer bags than others get empty ones."""
 
     tables: tuple[Bags, ...]
     description: str
+
+    def __post_init__(self) -> None:
+        if len(counts := {len(table) for table in self.tables}) > 1:
+            tables = tuple(table.padded(max(counts)) for table in self.tables)
+            object.__setattr__(self, "tables", tables)
 
     def __len__(self) -> int:
         return len(self.tables[0])
@@ -94,16 +106,20 @@ class Ratings:
 
 
 def fingerprint(*data: Any) -> str:
-    """Tells data sets apart by their content, whatever file they came from."""
+    """Tells data sets apart by their content, whatever their files and tables are called."""
     digest = hashlib.sha256()
     pending = list(data)
     while pending:
         each = pending.pop()
-        if is_dataclass(each):
+        if isinstance(each, Bags):
+            # Checkpoints store this digest, so a table without a width must add nothing for it.
+            pending += [each.rows, each.indices, each.offsets, each.weights]
+            pending += [] if each.dim is None else [each.dim]
+        elif is_dataclass(each):
             pending += [getattr(each, f.name) for f in fields(each) if f.name != "description"]
         elif isinstance(each, tuple | list):
             pending += each
-        elif sparse.issparse(each):
+        elif hasattr(each, "indptr"):  # a sparse matrix, recognised without importing SciPy
             pending += [each.shape, each.data, each.indices, each.indptr]
         elif isinstance(each, np.ndarray):
             digest.update(f"{each.dtype}{each.shape}".encode())

@@ -29,3 +29,8 @@ def to_fixed(weights: Array) -> NDArray[np.int32]:
 
 def to_real(weights: Array) -> NDArray[np.float64]:
     return np.asarray(weights * 2.0**-WEIGHT_BITS, np.float64)
+
+
+def is_sparse(x: Any) -> bool:
+    """Samples are a NumPy array or one of SciPy's. Importing SciPy would slow a small dense run."""
+    return not isinstance(x, np.ndarray)

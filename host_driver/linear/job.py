@@ -28,7 +28,7 @@ from nearmem.host_driver.linear.settings import MOST_BATCH, MOST_DPUS, Settings
 from nearmem.host_driver.linear.shards import Shards
 from nearmem.host_driver.linear.streams import encode
 from nearmem.host_driver.linear.synthetic import Synthetic
-from nearmem.host_driver.linear.work import Work
+from nearmem.host_driver.linear.work import WorkCounts
 from nearmem.host_driver.linear.workers import Workers
 from nearmem.models.errors import InputError
 from nearmem.models.machine.dpu import DpuConfig
@@ -69,9 +69,9 @@ class Job:
     algorithm: LinearAlgorithm
     plan: Plan
     program: Program
-    work: Work
+    work: WorkCounts
     shards: Shards
-    """In floating point; `fixed` is what the DPUs get. Of stand-in samples, only a few batches."""
+    """The samples in floating point; the DPUs get `fixed`. Stand-ins fill only a few batches."""
     fixed: Shards
 
     @property
@@ -133,7 +133,7 @@ def prepare(
 
 
 def load_shards(
-    dpus: Dpus, program: Program, work: Work, batches: int, shards: Shards | None
+    dpus: Dpus, program: Program, work: WorkCounts, batches: int, shards: Shards | None
 ) -> None:
     """Without shards, as many bytes of zeros go instead."""
     layout, stream_bytes = work.layout, work.stream_bytes(batches)
@@ -166,14 +166,14 @@ def _job(
     algorithm: LinearAlgorithm, settings: Settings, samples: Samples, config: DpuConfig, seed: int
 ) -> Job:
     plan = make_plan(algorithm, settings, samples.summary)
-    x, y, dpus = samples.x, samples.y, plan.dpus
+    x, y, dpus, by_label = samples.x, samples.y, plan.dpus, settings.shards == "sorted"
     if len(y) < plan.samples:
         batch = min(plan.batch, len(y))
         dpus = min(dpus, _SAMPLED_DPUS, len(y) // batch)
         count = min(len(y) // (dpus * batch), plan.batches) * dpus * batch
-        shards = Shards.deal(x[:count], y[:count], dpus, batch, seed)
+        shards = Shards.deal(x[:count], y[:count], dpus, batch, seed, by_label)
     else:
-        shards = Shards.deal(x, y, dpus, plan.batch, seed)
+        shards = Shards.deal(x, y, dpus, plan.batch, seed, by_label)
     kernel = Kernel(
         loss=plan.loss,
         is_sparse=shards.is_sparse,
@@ -182,5 +182,5 @@ def _job(
         tasklets=tasklets_for(config, settings.tasklets),
     )
     layout, program = fitted(Layout(kernel, samples.summary.width, plan.batch), config)
-    work = Work.of(shards, layout, plan.batches)
+    work = WorkCounts.of(shards, layout, plan.batches)
     return Job(algorithm, plan, program, work, shards, shards.in_fixed_point())

@@ -141,13 +141,13 @@ class Layout:
 
     @cached_property
     def row_ranges(self) -> Array:
-        """For each tasklet, the first feature of its part of a dense sample, and the end."""
+        """Each tasklet's part of a dense sample, as its first feature and its end."""
         part = np.minimum(np.arange(self.kernel.tasklets) // self.batch, self.parts - 1)
         return np.asarray(self._ranges(self.parts)[part])
 
     @cached_property
     def column_ranges(self) -> Array:
-        """For each tasklet, the first of the weights that it looks after, and the end."""
+        """The weights that each tasklet updates, as the first of them and their end."""
         return self._ranges(self.kernel.tasklets)
 
     def job_words(self, stream_bytes: Array) -> Array:

@@ -26,7 +26,7 @@ class LinearModel:
         return np.asarray(x @ self.coef + self.intercept)
 
     def mean_loss(self, x: Any, y: Array, class_weights: tuple[float, float]) -> float:
-        """Without the penalty."""
+        """The mean loss over the samples, without the penalty."""
         right = self.margins(x) * (2.0 * y - 1)
         losses = np.maximum(1 - right, 0) if self.loss == "svm" else np.logaddexp(0, -right)
         return float(np.mean(losses * np.take(class_weights, y)))
@@ -36,7 +36,7 @@ class LinearModel:
 
     @classmethod
     def load(cls, path: Path) -> "LinearModel":
-        """From an `.npz` file of `to_arrays`. Nothing is unpickled."""
+        """Reads an `.npz` file of `to_arrays`. Nothing is unpickled."""
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 if (version := int(stored["format"])) != FORMAT:

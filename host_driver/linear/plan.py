@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 
-from nearmem.host_driver.linear.formats import Array
-from nearmem.host_driver.linear.settings import Settings
+from nearmem.host_driver.linear.formats import Array, is_sparse
+from nearmem.host_driver.linear.settings import EPOCH, Settings
 from nearmem.models.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,6 +18,10 @@ _RHO_STEPS = 4
 _MOST_PULLS = 16
 _NONZEROS_PER_PULLED_WEIGHT = 32
 """A pull visits every weight, so it waits until the steps have done this much more work."""
+# With sorted shards, a DPU that is alone for an epoch drifts towards its own class. These give the
+# highest rate and ρ from the curvature for that case. Both were chosen on a9a.
+_DRIFT_RATE = 2.5
+_DRIFT_RHO = 1 / 64
 
 
 @dataclass(frozen=True)
@@ -28,17 +31,17 @@ class Summary:
     samples: int
     width: int
     nonzeros: float
-    """In the mean sample."""
+    """The mean number of non-zeros in a sample."""
     positive_share: float
     square_norm: float
     """The mean of ‖x‖², which sets how noisy one sample's gradient is."""
     top_eigenvalue: float
-    """Of the mean of x·xᵀ, which sets the step that even an exact gradient can take."""
+    """The largest eigenvalue of the mean of x·xᵀ. It limits even an exact gradient's step."""
 
     @classmethod
     def of(cls, x: Any, y: Array) -> "Summary":
         samples, width = x.shape
-        values = x.data if sparse.issparse(x) else x.reshape(-1)
+        values = x.data if is_sparse(x) else x.reshape(-1)
         square_norm = float(np.einsum("i,i", values, values, dtype=np.float64)) / samples
         some = x[:: math.ceil(samples / 4096)].astype(np.float64)
         vector = np.random.default_rng(0).random(width)
@@ -57,9 +60,10 @@ class Plan:
     samples: int
     batch: int
     batches: int
-    """That each DPU holds."""
+    """The number of batches that each DPU holds."""
+    local_steps: int = 1
     rates: tuple[float, ...]
-    """One for each epoch."""
+    """The step size of each epoch."""
     penalty: str
     strength: float
     rho: float
@@ -88,32 +92,44 @@ def make_plan(algorithm: "LinearAlgorithm", settings: Settings, data: Summary) -
     shard = math.ceil(data.samples / settings.dpus)
     batch = min(settings.batch or algorithm.default_batch(data.samples, settings.dpus), shard)
     batches = math.ceil(shard / batch)
+    local_steps = algorithm.local_steps or settings.local_steps
     class_weights = _class_weights(settings, data)
 
     # A heavy class makes single gradients larger, but leaves their mean as it is.
     shares = np.array([1 - data.positive_share, data.positive_share])
     mean_weight = shares @ class_weights
     noise = shares @ np.square(class_weights) / mean_weight * data.square_norm / batch
-    usual = algorithm.default_rate(mean_weight * data.top_eigenvalue, noise, settings.dpus)
+    curvature = mean_weight * data.top_eigenvalue
+    usual = algorithm.default_rate(curvature, noise, settings.dpus)
+    if drifts := settings.shards == "sorted" and algorithm.exchanges_once:
+        usual = min(usual, _DRIFT_RATE / curvature)
     # The hinge loss's gradient is full-sized where the logistic one's is a half.
-    rate = settings.rate or _two_digits(usual / 2 if settings.loss == "svm" else usual)
+    usual /= 2 if settings.loss == "svm" else 1
+    rate = settings.rate or _two_digits(usual)
 
-    pulls = data.nonzeros * shard // (_NONZEROS_PER_PULLED_WEIGHT * data.width)
+    values_per_weight = data.nonzeros * shard / data.width
+    if drifts:
+        # The pulls carry the duals, which cancel a DPU's drift only if they act along the way.
+        pulls, rho = max(values_per_weight, _MOST_PULLS), curvature * _DRIFT_RHO
+    else:
+        pulls = min(max(values_per_weight // _NONZEROS_PER_PULLED_WEIGHT, 1), _MOST_PULLS)
+        rho = 1 / (_RHO_STEPS * rate * batches)
     return Plan(
         loss=settings.loss,
         dpus=settings.dpus,
         samples=data.samples,
         batch=batch,
         batches=batches,
+        local_steps=batches if local_steps == EPOCH else min(int(local_steps), batches),
         rates=tuple(
             rate * algorithm.decay(epoch / settings.epochs) for epoch in range(settings.epochs)
         ),
         penalty=settings.penalty or algorithm.default_penalty(settings.loss),
         strength=1 / data.samples if settings.strength is None else settings.strength,
-        rho=settings.rho or _two_digits(1 / (_RHO_STEPS * rate * batches)),
+        rho=settings.rho or _two_digits(rho),
         relaxation=settings.relaxation,
         class_weights=class_weights,
-        pull_period=math.ceil(batches / min(max(pulls, 1), _MOST_PULLS)),
+        pull_period=min(settings.pull_period or math.ceil(batches / pulls), batches),
     )
 
 
@@ -126,5 +142,5 @@ def _class_weights(settings: Settings, data: Summary) -> tuple[float, float]:
 
 
 def _two_digits(value: float) -> float:
-    """So that the last bits of a sum, which differ between computers, change no digest."""
+    """The last bits of a sum differ between computers. Rounding keeps them out of the digest."""
     return float(f"{value:.2g}")

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from nearmem.host_driver.linear.formats import FEATURE_LIMIT, Array
+from nearmem.host_driver.linear.formats import FEATURE_LIMIT, Array, is_sparse
 from nearmem.models.errors import InputError
 
 _DENSE_FROM = 1 / 3
@@ -28,7 +27,9 @@ class Scaling:
 
 def scaled(x: Any, rescale: bool = True) -> tuple[Any, Scaling]:
     """`x` as float32, with a last column of ones for the bias."""
-    if sparse.issparse(x):
+    if is_sparse(x):
+        from scipy import sparse
+
         x = sparse.csr_array(x, copy=True)
         x.sum_duplicates()
         x.eliminate_zeros()
@@ -38,16 +39,16 @@ def scaled(x: Any, rescale: bool = True) -> tuple[Any, Scaling]:
         _require_in_range(x)
         scaling = Scaling(np.zeros(x.shape[1]), np.ones(x.shape[1]))
     else:
-        x, scaling = _scale_sparse(x) if sparse.issparse(x) else _standardise(x)
+        x, scaling = _scale_sparse(x) if is_sparse(x) else _standardise(x)
     ones = np.ones((x.shape[0], 1), np.float32)
-    if sparse.issparse(x):
+    if is_sparse(x):
         return sparse.hstack([x, sparse.csr_array(ones)], format="csr", dtype=np.float32), scaling
     return np.hstack([x, ones], dtype=np.float32), scaling
 
 
 def is_one_hot(x: Any) -> bool:
     """Whether `x` is sparse and all its non-zeros are 1, so that indices say everything."""
-    return bool(sparse.issparse(x) and (x.data == 1).all())
+    return bool(is_sparse(x) and (x.data == 1).all())
 
 
 def _require_in_range(x: Any) -> None:
@@ -75,6 +76,8 @@ def _standardise(x: Array) -> tuple[Array, Scaling]:
 
 def _scale_sparse(x: Any) -> tuple[Any, Scaling]:
     """Zeros stay zeros, and ones stay ones: a column's non-zeros get a mean square of 1."""
+    from scipy import sparse
+
     width = x.shape[1]
     if is_one_hot(x):
         return x, Scaling(np.zeros(width), np.ones(width))

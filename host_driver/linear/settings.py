@@ -1,23 +1,34 @@
 """What a user may choose about training. Whatever is left as None comes from the data."""
 
-import math
+from contextlib import suppress
 from dataclasses import dataclass
-from numbers import Integral, Real
+from typing import Any
 
+import numpy as np
+
+from nearmem.models import arguments
 from nearmem.models.errors import InputError
-from nearmem.models.text import unknown
 
 ALGORITHM_NAMES = ("admm", "ma-sgd", "ga-sgd")
 LOSSES = ("lr", "svm")
 PENALTIES = ("l1", "l2")
 QUALITIES = ("accuracy", "auc")
+SHARDS = ("shuffled", "sorted")
+EPOCH = "epoch"
 MOST_DPUS = 65_536
 MOST_BATCH = 8192
 """A batch's residuals stay in the scratchpad, and its 32-bit partial sums must not overflow."""
 
-_WHOLE = {"dpus": MOST_DPUS, "epochs": 100_000, "batch": MOST_BATCH, "tasklets": 32}
+_WHOLE = {
+    "pull_period": 2**31 - 1,
+    "dpus": MOST_DPUS,
+    "epochs": 100_000,
+    "batch": MOST_BATCH,
+    "tasklets": 32,
+}
 _REAL = {"rate": (1e-7, 1e6), "strength": (0, 1e6), "rho": (1e-12, 1e6), "relaxation": (0.1, 1.9)}
-_REQUIRED = ("dpus", "epochs", "relaxation")
+_CHOICES = {"loss": LOSSES, "penalty": PENALTIES, "shards": SHARDS}
+_REQUIRED = ("loss", "dpus", "epochs", "relaxation", "shards")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,13 +39,19 @@ class Settings:
     epochs: int = 10
     batch: int | None = None
     """Samples that one DPU takes in one step."""
+    local_steps: int | str = 1
+    """The steps that a DPU takes under MA-SGD between two averages, or "epoch" for all it has."""
+    shards: str = "shuffled"
+    """With "sorted", the samples are dealt out by label, so that most DPUs see one class only."""
     rate: float | None = None
     """The step size at first; each algorithm lowers it towards the end."""
     penalty: str | None = None
     strength: float | None = None
-    """λ in: mean loss + λ·‖w‖₁, or + λ/2·‖w‖². The bias goes free."""
+    """λ in: mean loss + λ·‖w‖₁, or + λ/2·‖w‖². The bias is not penalised."""
     rho: float | None = None
     """How firmly ADMM holds each DPU to the consensus."""
+    pull_period: int | None = None
+    """The steps between two of ADMM's pulls towards the consensus."""
     relaxation: float = 1.5
     """ADMM's over-relaxation (Boyd et al., 2011, section 3.4.3); 1 turns it off."""
     class_weight: str | tuple[float, float] | None = None
@@ -46,37 +63,56 @@ class Settings:
     """The quality to report the time to, such as ("accuracy", 0.84)."""
 
     def __post_init__(self) -> None:
-        if self.loss not in LOSSES:
-            raise unknown("loss", str(self.loss), LOSSES)
-        if self.penalty not in (None, *PENALTIES):
-            raise unknown("penalty", str(self.penalty), PENALTIES)
-        for name, most in _WHOLE.items():
-            self._require(name, Integral, "a whole number", 1, most)
-        for name, (least, highest) in _REAL.items():
-            self._require(name, Real, "a number", least, highest)
-        if self.class_weight not in (None, "balanced") and not _is_pair(self.class_weight):
-            raise InputError(
-                f"class weight {self.class_weight!r}: expected balanced, or two numbers above 0 "
-                "for the negative and the positive class"
-            )
-        if self.target is not None:
-            quality, level = self.target
-            if quality not in QUALITIES:
-                raise unknown("quality", quality, QUALITIES)
-            if not 0 <= level <= 1:
-                raise InputError(f"target {quality}={level:g}: expected a fraction from 0 to 1")
-
-    def _require(self, name: str, kind: type, words: str, least: float, most: float) -> None:
-        value = getattr(self, name)
-        if value is None and name not in _REQUIRED:
-            return
-        if not (isinstance(value, kind) and least <= getattr(self, name) <= most):
-            raise InputError(f"{name} {value!r}: expected {words} from {least:g} to {most:g}")
+        for name, value in list(vars(self).items()):
+            if value is not None or name in _REQUIRED:
+                object.__setattr__(self, name, _checked(name, value))
+        object.__setattr__(self, "scale", bool(self.scale))
+        object.__setattr__(self, "local_steps", self.local_steps or 1)
 
 
-def _is_pair(weights: object) -> bool:
-    return (
-        isinstance(weights, tuple)
-        and len(weights) == 2
-        and all(isinstance(each, Real) and 0 < float(each) < math.inf for each in weights)
+def _checked(name: str, value: Any) -> Any:
+    if name in _WHOLE:
+        return arguments.whole(name, value, 1, _WHOLE[name])
+    if name in _REAL:
+        return arguments.number(name, value, *_REAL[name])
+    if name in _CHOICES:
+        return arguments.choice(name, value, _CHOICES[name])
+    if name == "scale":
+        return arguments.switch(name, value)
+    return {"local_steps": local_steps, "class_weight": _class_weight, "target": _target}[name](
+        value
     )
+
+
+def local_steps(value: object) -> int | str:
+    if isinstance(value, str) and value.strip().lower() == EPOCH:
+        return EPOCH
+    try:
+        return arguments.whole("local_steps", value)
+    except InputError:
+        raise arguments.refused("local_steps", value, f"1 or more, or {EPOCH}") from None
+
+
+def _class_weight(value: Any) -> str | tuple[float, ...]:
+    if isinstance(value, str):
+        return arguments.choice("class_weight", value, ["balanced"])
+    with suppress(InputError):
+        if _is_pair(value):
+            return tuple(arguments.number("class_weight", each, above=0) for each in value)
+    expected = "balanced, or two numbers above 0 for the negative and the positive class"
+    raise arguments.refused("class_weight", value, expected)
+
+
+def _target(value: Any) -> tuple[str, float]:
+    if not _is_pair(value):
+        raise arguments.refused("target", value, 'a quality and its level, such as ("auc", 0.9)')
+    quality, level = arguments.choice("quality", value[0], QUALITIES), value[1]
+    if not 0 <= (level := arguments.number("target", level)) <= 1:
+        raise InputError(f"target {quality}={level:g}: expected a fraction from 0 to 1")
+    return quality, level
+
+
+def _is_pair(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return bool(value.shape == (2,))
+    return isinstance(value, list | tuple) and len(value) == 2

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from nearmem.host_driver.linear.formats import FEATURE_BITS, Array
+from nearmem.host_driver.linear.formats import FEATURE_BITS, Array, is_sparse
 
 
 @dataclass(frozen=True)
@@ -20,14 +19,24 @@ class Shards:
     """Batches × DPUs × samples."""
 
     @classmethod
-    def deal(cls, x: Any, y: Array, dpus: int, batch: int, seed: int) -> "Shards":
-        """Shuffles once, so that a sorted file does not give a DPU one class alone."""
+    def deal(
+        cls, x: Any, y: Array, dpus: int, batch: int, seed: int, by_label: bool = False
+    ) -> "Shards":
+        """Shuffles the samples once, so that every DPU gets the same mix of classes.
+
+        With `by_label`, the first DPUs get the negative samples and the last the positive ones.
+        """
         batches = math.ceil(len(y) / (dpus * batch))
         places = np.full(batches * batch * dpus, -1)
-        places[: len(y)] = np.random.default_rng(seed).permutation(len(y))
+        rng = np.random.default_rng(seed)
+        places[: len(y)] = shuffled = rng.permutation(len(y))
+        if by_label:
+            # Place p is on DPU p % dpus. The DPU that gets both classes gets them mixed.
+            by_dpu = np.lexsort((rng.random(len(y)), np.arange(len(y)) % dpus))
+            places[by_dpu] = shuffled[np.argsort(y[shuffled], kind="stable")]
         order = places.reshape(batches, batch, dpus).swapaxes(1, 2)
         rows, is_filler = x[order.reshape(-1)], order.reshape(-1) < 0
-        if sparse.issparse(rows):
+        if is_sparse(rows):
             rows.data[np.repeat(is_filler, np.diff(rows.indptr))] = 0
             rows.eliminate_zeros()
         else:
@@ -38,11 +47,11 @@ class Shards:
         if not self.is_sparse:
             return replace(self, x=_features(self.x))
         x = self.x
-        return replace(self, x=sparse.csr_array((_features(x.data), x.indices, x.indptr), x.shape))
+        return replace(self, x=type(x)((_features(x.data), x.indices, x.indptr), x.shape))
 
     @property
     def is_sparse(self) -> bool:
-        return bool(sparse.issparse(self.x))
+        return is_sparse(self.x)
 
     def rows_of(self, dpu: int) -> Any:
         batches, dpus, size = self.labels.shape

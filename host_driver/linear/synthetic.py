@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special
 
 from nearmem.host_driver.data.limits import require_memory
 from nearmem.host_driver.data.spec import parse_spec
@@ -25,7 +24,7 @@ _MOST = {
     "alpha": 10,
 }
 _MARGIN_SPREAD = 4.0
-"""Of the hidden model's margins. The best accuracy that can be had is then about 0.87."""
+"""The spread of the hidden model's margins. It makes the best possible accuracy about 0.87."""
 _MOST_TEST_SAMPLES = 10_000
 
 
@@ -67,11 +66,13 @@ class Synthetic:
             indices = fields * size + scatter(ranks, size, fields.astype(np.uint64))
             kind = np.int32 if len(indices) < 2**31 else np.int64
             places = indices.astype(kind), np.arange(count + 1, dtype=kind) * values
+            from scipy import sparse
+
             x = sparse.csr_array(
                 (np.ones(len(indices), np.float32), *places), (count, self.features)
             )
             margins = x @ hidden - self._mean_margin(hidden, values)
-        chances = special.expit(margins * _MARGIN_SPREAD / math.sqrt(values))
+        chances = (1 + np.tanh(margins * _MARGIN_SPREAD / math.sqrt(values) / 2)) / 2
         y = (rng.random(count) < chances).astype(np.uint8)
         y[:2] = (0, 1)[:count]  # both classes, however few the samples
         return Labelled(x, y, ("0", "1"), self.description)

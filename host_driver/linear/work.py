@@ -24,7 +24,7 @@ class Columns(NamedTuple):
 
 
 def column_keys(rows: Any, layout: Layout) -> Array:
-    """For each non-zero, a number that sorts by batch and then by feature."""
+    """Gives each non-zero a number that sorts by batch and then by feature."""
     starts = np.arange(rows.shape[0] // layout.batch) * layout.padded_width
     return np.asarray(starts.repeat(np.diff(rows.indptr[:: layout.batch])) + rows.indices)
 
@@ -45,7 +45,7 @@ def deal_columns(keys: Array, layout: Layout) -> Columns:
 
 
 @dataclass(frozen=True)
-class Work:
+class WorkCounts:
     """Each array is DPUs × batches × tasklets. If it has fewer DPUs or batches than the job,
     they stand for the rest in turn."""
 
@@ -59,7 +59,7 @@ class Work:
     column_values: Array
 
     @classmethod
-    def of(cls, shards: Shards, layout: Layout, batches: int) -> "Work":
+    def of(cls, shards: Shards, layout: Layout, batches: int) -> "WorkCounts":
         tasklets = layout.kernel.tasklets
         samples = -((layout.first_samples - layout.batch) // tasklets)
         if shards.is_sparse:
@@ -89,7 +89,7 @@ class Work:
         return np.asarray(header_bytes + (2 + kernel.value_bytes) * self.column_values)
 
     def stream_bytes(self, batches: int) -> Array:
-        """For each tasklet, room for its stream on the DPU where that is longest."""
+        """The room for each tasklet's stream, which is its greatest length on any DPU."""
         longest = (self.row_bytes + self.column_bytes).sum(axis=1, dtype=np.int64).max(axis=0)
         return np.asarray(8 * -(-longest * batches // (8 * self.samples.shape[1])))
 

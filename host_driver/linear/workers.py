@@ -1,6 +1,7 @@
 """The DPUs as an algorithm sees them: real numbers go in, and real numbers come out."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from nearmem.host_driver.linear.formats import Array, to_fixed, to_real
 from nearmem.host_driver.linear.layout import COUNT_BYTES, HEAP, Command, Layout
 from nearmem.host_driver.linear.plan import Plan
 from nearmem.host_driver.progress import Advance
+from nearmem.models import arguments
 from nearmem.models.errors import InputError
 from nearmem.models.machine.host import HostConfig
 from nearmem.models.units import PS_PER_NS
@@ -25,6 +27,7 @@ class Workers:
     """Each call takes every DPU's next batches; after the last comes the first again.
 
     The last weight is the bias. Without `has_values` arrays have no columns, and only time passes.
+    `on_model` is shown each model that is about to go to all DPUs alike.
     """
 
     def __init__(
@@ -35,8 +38,9 @@ class Workers:
         host: HostConfig,
         has_values: bool = True,
         on_progress: Advance = lambda epochs: None,
+        on_model: Callable[[Array], None] = lambda weights: None,
     ) -> None:
-        self._on_progress = on_progress
+        self._on_progress, self._on_model = on_progress, on_model
         self.dpus = dpus
         self._layout, self._plan, self._host = layout, plan, host
         self._width = layout.width if has_values else 0
@@ -58,6 +62,7 @@ class Workers:
         `start` is one model for all, or has a row for each DPU.
         With `anchors`, DPU i adds rho/2·‖w − anchors[i]‖² to its loss.
         """
+        steps = arguments.whole("steps", steps, least=0)
         rewinds, period, pull = self._advance(steps), 0, 0
         if anchors is not None:
             # An implicit step, which is stable however large rho is.
@@ -107,6 +112,8 @@ class Workers:
         return negative, positive, shift
 
     def _launch(self, command: Command, weights: Array) -> None:
+        if np.shape(weights) == (self._width,):
+            self._on_model(weights)
         self._send(weights, 0, command)
         self.dpus.launch()
         counters = self.dpus.account.counters
@@ -152,4 +159,4 @@ class Workers:
 
     def _host_work(self, size_bytes: int) -> None:
         moving_ns = _HOST_PASSES * size_bytes / self._host.memory_gb_per_s
-        self.dpus.host_work(round((self._host.reaction_ns + moving_ns) * PS_PER_NS))
+        self.dpus.advance(round((self._host.reaction_ns + moving_ns) * PS_PER_NS))

@@ -1,13 +1,17 @@
 """Serving and training a trace, a batch at a time."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from nearmem.host_driver.blocks.base import Completion
+from nearmem.host_driver.blocks.pool.api import Pooled
 from nearmem.host_driver.data.types import Trace
-from nearmem.host_driver.pooling.tables import Finished, Floats, PlacedTables
+from nearmem.host_driver.pooling.hybrid import HotRows
+from nearmem.host_driver.pooling.tables import Floats, Mask, PlacedTables
 
 BATCHES_IN_FLIGHT = 2
 """While serving. With one, every unit would wait for the slowest, and then for the host."""
@@ -16,81 +20,95 @@ BATCHES_IN_FLIGHT = 2
 @dataclass(frozen=True)
 class Served:
     batch: Trace
-    pooled: Floats | None
-    """Bags × tables × columns. None where values are skipped."""
+    on_host: Sequence[Mask | None]
+    """For each table, the indices that the host served."""
+    pooled: list[Floats] | None
+    """For each table, a row for each bag. None where values are skipped."""
     submitted_ps: int
     looked_up_ps: int
     finished_ps: int
     """After the update, when training."""
 
 
+class _Sent(NamedTuple):
+    batch: Trace
+    on_host: Sequence[Mask | None]
+    submitted_ps: int
+    tickets: list[int]
+
+
 def batches_of(trace: Trace, size: int) -> Iterator[Trace]:
     return (trace.between(first, first + size) for first in range(0, len(trace), size))
 
 
-def serve(tables: PlacedTables, batches: Iterable[Trace], mode: str) -> Iterator[Served]:
-    """Looks up each batch, with the next one queued behind it."""
-    waiter = _Waiter(tables)
-    flying: deque[tuple[Trace, int, list[int]]] = deque()
+class Batches:
+    """Runs batches on `tables`, and gives them back in order. With `hot`, the host serves some
+    rows of each."""
 
-    def oldest() -> Served:
-        batch, submitted_ps, tickets = flying.popleft()
-        pooled, finished_ps = waiter.collect(tickets)
-        return Served(batch, pooled, submitted_ps, finished_ps, finished_ps)
+    def __init__(self, tables: PlacedTables, mode: str, hot: HotRows | None = None) -> None:
+        self._tables, self._mode, self._hot = tables, mode, hot
+        self._early: dict[int, Completion[Pooled]] = {}
 
-    for batch in batches:
-        flying.append((batch, tables.now_ps, _look_up(tables, batch, mode)))
-        if len(flying) == BATCHES_IN_FLIGHT:
-            yield oldest()
-    while flying:
-        yield oldest()
+    def serve(self, batches: Iterable[Trace]) -> Iterator[Served]:
+        """Looks up each batch, with the next one queued behind it."""
+        flying = deque[_Sent]()
+        for batch in batches:
+            flying.append(self._look_up(batch))
+            if len(flying) == BATCHES_IN_FLIGHT:
+                yield self._served(flying.popleft())
+        yield from map(self._served, flying)
 
+    def answer(self, batches: Iterable[Trace], arrivals_ps: Iterable[int]) -> Iterator[Served]:
+        """Looks up each batch so long from now, whether or not earlier ones have finished."""
+        tables, start_ps, flying = self._tables, self._tables.now_ps, deque[_Sent]()
+        for batch, arrival_ps in zip(batches, arrivals_ps, strict=True):
+            while tables.now_ps < start_ps + arrival_ps:
+                self._early |= {each.ticket: each for each in tables.wait(start_ps + arrival_ps)}
+                while flying and self._early.keys() >= {*flying[0].tickets}:
+                    yield self._served(flying.popleft())
+            flying.append(self._look_up(batch))
+        yield from map(self._served, flying)
 
-def train(
-    tables: PlacedTables,
-    batches: Iterable[Trace],
-    mode: str,
-    rate: float,
-    gradient: Callable[[Floats], Floats],
-) -> Iterator[Served]:
-    """Looks up each batch and applies `gradient` of the result. The next look-up is queued right
-    behind the update, so a unit that finishes early goes on."""
-    waiter, upcoming = _Waiter(tables), iter(batches)
-    batch = next(upcoming, None)
-    submitted_ps, lookups = tables.now_ps, _look_up(tables, batch, mode)
-    while batch is not None:
-        pooled, looked_up_ps = waiter.collect(lookups)
-        shape = len(batch), len(batch.tables), tables.layouts[0].shape.dim
-        gradients = np.broadcast_to(np.float32(0), shape) if pooled is None else gradient(pooled)
-        updates = [
-            tables.update(table, bags, gradients[:, table], rate, mode)
+    def train(
+        self, batches: Iterable[Trace], rate: float, gradient: Callable[[Floats], Floats]
+    ) -> Iterator[Served]:
+        """Looks up each batch and applies `gradient` of the result. The next look-up is queued
+        right behind the update, so a unit that finishes early goes on."""
+        tables, sent = self._tables, map(self._look_up, batches)
+        submitted_ps, step, current = tables.now_ps, 1, next(sent, None)
+        while current is not None:
+            (batch, on_host, _, lookups), updates = current, []
+            pooled, looked_up_ps = self._collect(lookups)
+            for table, (bags, own) in enumerate(zip(batch.tables, on_host, strict=True)):
+                zeros = np.broadcast_to(np.float32(0), (len(bags), tables.layouts[table].shape.dim))
+                gradients = zeros if pooled is None else gradient(pooled[table])
+                updates.append(
+                    tables.update(table, bags, gradients, rate, self._mode, step, on_host=own)
+                )
+            current = next(sent, None)
+            _, finished_ps = self._collect(updates)
+            yield Served(batch, on_host, pooled, submitted_ps, looked_up_ps, finished_ps)
+            submitted_ps, step = finished_ps, step + 1
+
+    def _look_up(self, batch: Trace) -> _Sent:
+        on_host: Sequence[Mask | None] = [None] * len(batch.tables)
+        if self._hot:
+            on_host = self._hot.choose(batch)
+        tickets = [
+            self._tables.look_up(table, bags, self._mode, on_host=on_host[table])
             for table, bags in enumerate(batch.tables)
         ]
-        following = next(upcoming, None)
-        lookups = _look_up(tables, following, mode)
-        _, finished_ps = waiter.collect(updates)
-        yield Served(batch, pooled, submitted_ps, looked_up_ps, finished_ps)
-        batch, submitted_ps = following, finished_ps
+        return _Sent(batch, on_host, self._tables.now_ps, tickets)
 
+    def _served(self, sent: _Sent) -> Served:
+        pooled, end_ps = self._collect(sent.tickets)
+        return Served(sent.batch, sent.on_host, pooled, sent.submitted_ps, end_ps, end_ps)
 
-def _look_up(tables: PlacedTables, batch: Trace | None, mode: str) -> list[int]:
-    every = () if batch is None else batch.tables
-    return [tables.look_up(table, bags, mode) for table, bags in enumerate(every)]
-
-
-class _Waiter:
-    """Keeps what finishes early until it is asked for."""
-
-    def __init__(self, tables: PlacedTables) -> None:
-        self._tables = tables
-        self._early: dict[int, Finished] = {}
-
-    def collect(self, tickets: list[int]) -> tuple[Floats | None, int]:
-        """The rows of these requests side by side, if they have any, and when the last ended."""
+    def _collect(self, tickets: list[int]) -> tuple[list[Floats] | None, int]:
+        """The rows of these requests, if they all have any, and when the last one ended."""
         for ticket in tickets:
             while ticket not in self._early:
-                self._early |= {each.ticket: each for each in self._tables.wait_any()}
+                self._early |= {each.ticket: each for each in self._tables.wait()}
         done = [self._early.pop(ticket) for ticket in tickets]
-        rows = [each.pooled for each in done if each.pooled is not None]
-        pooled = np.stack(rows, axis=1) if len(rows) == len(done) else None
-        return pooled, max(each.finished_ps for each in done)
+        rows = [each.values for each in done if each.values is not None]
+        return rows if len(rows) == len(done) else None, max(each.finished_ps for each in done)

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from nearmem.hdl.pool.interface import RowFormat, chunks, row_bursts
+from nearmem.host_driver.blocks.pool.api import UnitTable
 from nearmem.host_driver.data.types import Bags
 from nearmem.models.machine.dram import BURST_BYTES
 from nearmem.models.tables import ROW_FORMATS, Ints, row_bytes
@@ -19,6 +20,8 @@ class Shape:
     rows: int
     dim: int
     row_format: str = "fp32"
+    state_size: int = 0
+    """The floats of an optimizer's state that are stored after each row's values."""
 
     @cached_property
     def encoding(self) -> RowFormat:
@@ -29,9 +32,20 @@ class Shape:
         """What a row's values take, without padding."""
         return row_bytes(self.dim, self.row_format)
 
+    @property
+    def state_bytes(self) -> int:
+        return 4 * self.state_size
+
     @cached_property
     def row_bursts(self) -> int:
+        """The bursts that a look-up reads of a row."""
         return row_bursts(self.dim, self.encoding)
+
+    @cached_property
+    def stored_bursts(self) -> int:
+        """The bursts that a row takes with its state."""
+        table = UnitTable(0, 0, self.rows, self.dim, self.encoding, self.state_size)
+        return table.stride_bytes // BURST_BYTES
 
     @cached_property
     def pooled_bursts(self) -> int:
@@ -39,12 +53,13 @@ class Shape:
 
     @cached_property
     def stored_bytes(self) -> int:
-        return self.rows * self.row_bursts * BURST_BYTES
+        return self.rows * self.stored_bursts * BURST_BYTES
 
     @property
     def stripes(self) -> int:
-        """The most pieces that its columns make: less than a burst would save no reading."""
-        return -(-self.dim // self.stripe_columns)
+        """The most pieces that the columns make. A piece of less than a burst would save no
+        reading, and state that belongs to the whole row keeps the row in one piece."""
+        return 1 if self.state_size % self.dim else -(-self.dim // self.stripe_columns)
 
     @property
     def stripe_columns(self) -> int:
@@ -58,33 +73,47 @@ class Layout:
     - "table": all of it, and n is 1;
     - "row": the rows r with r mod n = p, each as its row r div n;
     - "column": the p-th run of columns of every row;
+    - "grid": run p mod c of the columns, in part p div c of a split by row, where c is `runs`;
     - "replica": a copy, which serves the p-th run of bags of each batch.
+
+    A table of the kind "host" has no pieces, because the host serves all of it.
     """
 
     shape: Shape
     kind: str
     units: tuple[int, ...]
+    runs: int = 1
 
     @property
     def row_parts(self) -> int:
-        """Of all the layout, only this has an effect on the bits of a result."""
-        return len(self.units) if self.kind == "row" else 1
+        """The number of parts by row. Nothing else in a layout has an effect on a result's bits."""
+        return len(self.units) // self.runs if self.kind in ("row", "grid") else 1
+
+    @property
+    def column_parts(self) -> int:
+        return len(self.units) if self.kind == "column" else self.runs
+
+    def parts(self) -> list[int]:
+        """The part by row that each piece belongs to."""
+        return [piece // self.column_parts % self.row_parts for piece in range(len(self.units))]
 
     def columns(self) -> list[tuple[int, int]]:
         """Each piece's first column, and the one after its last."""
-        shape, count = self.shape, len(self.units)
-        if self.kind != "column":
-            return [(0, shape.dim)] * count
-        edges = (piece * shape.stripes // count for piece in range(count + 1))
-        return list(pairwise(min(edge * shape.stripe_columns, shape.dim) for edge in edges))
+        shape, count = self.shape, self.column_parts
+        if count == 1:
+            return [(0, shape.dim)] * len(self.units)
+        edges = (run * shape.stripes // count for run in range(count + 1))
+        runs = pairwise(min(edge * shape.stripe_columns, shape.dim) for edge in edges)
+        return list(runs) * self.row_parts
 
     def pieces(self) -> list[Shape]:
-        rows = -(-self.shape.rows // self.row_parts)
-        if self.kind != "column":
-            return [
-                self.shape if rows == self.shape.rows else replace(self.shape, rows=rows)
-            ] * len(self.units)
-        return [replace(self.shape, dim=end - first) for first, end in self.columns()]
+        shape, rows = self.shape, -(-self.shape.rows // self.row_parts)
+        dims = [end - first for first, end in self.columns()]
+        shapes = {
+            dim: Shape(rows, dim, shape.row_format, shape.state_size * dim // shape.dim)
+            for dim in set(dims)
+        }
+        return [shapes[dim] for dim in dims]
 
     def shares(self, bags: Bags) -> list[Bags]:
         """For each piece, all the bags, cut down to the rows that it holds, in their order."""
@@ -95,7 +124,8 @@ class Layout:
         by_part = np.argsort(part.astype(np.uint16), kind="stable")
         owned = np.split(by_part, np.cumsum(np.bincount(part, minlength=parts))[:-1])
         renumbered = replace(bags, rows=-(-bags.rows // parts), indices=local)
-        return [only(renumbered, own) for own in owned]
+        shares = [only(renumbered, own) for own in owned]
+        return [shares[part] for part in self.parts()]
 
     def lookups(self, bags: Bags) -> list[tuple[int, Bags]]:
         """For each piece, the bags that it is to pool, after the number of the first."""

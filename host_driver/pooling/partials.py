@@ -1,12 +1,12 @@
 """The host's part of a look-up: joining the units' results, and dividing a mean."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearmem.host_driver.pooling.layout import Layout
 from nearmem.models.tables import Ints
 
 Floats = NDArray[np.float32]
@@ -23,21 +23,22 @@ class Partial:
     values: Floats | None = None
 
 
-def join(layout: Layout, partials: Sequence[Partial], offsets: Ints, mode: str) -> Floats:
-    """A row for each bag of `offsets`, from `partials` in the order of their pieces."""
-    pooled = np.zeros((len(offsets) - 1, layout.shape.dim), np.float32)
-    begun = np.zeros(len(pooled), np.bool_)
+def join(dim: int, partials: Sequence[Partial], offsets: Ints, mode: str, *, adds: bool) -> Floats:
+    """A row for each bag of `offsets`. If a bag's rows may lie in several partials, the host
+    `adds` these in their order. Otherwise it only sets them side by side."""
+    pooled = np.zeros((len(offsets) - 1, dim), np.float32)
+    begun = defaultdict[int, NDArray[np.bool_]](lambda: np.zeros(len(pooled), np.bool_))
     with np.errstate(all="ignore"):
         for partial in partials:
             assert partial.values is not None
-            if layout.row_parts > 1:
-                _merge(pooled, begun, partial.values, np.diff(partial.offsets) > 0, mode)
+            bags = slice(partial.first_bag, partial.first_bag + len(partial.values))
+            place = pooled[bags, partial.first_column :][:, : partial.values.shape[1]]
+            if adds:
+                present = np.diff(partial.offsets) > 0
+                _merge(place, begun[partial.first_column][bags], partial.values, present, mode)
             else:
-                bags, columns = partial.values.shape
-                pooled[partial.first_bag :, partial.first_column :][:bags, :columns] = (
-                    partial.values
-                )
-        if layout.row_parts > 1:
+                place[:] = partial.values
+        if adds:
             # Which of two NaNs an addition keeps is up to the host's processor.
             pooled[np.isnan(pooled)] = _JOINED_NAN
         if mode == "mean":

@@ -1,80 +1,30 @@
 """Deciding where tables lie."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nearmem.host_driver.blocks.pool import MAX_ROWS
-from nearmem.host_driver.data.types import Bags
+from nearmem.host_driver.blocks.pool.api import MAX_ROWS
+from nearmem.host_driver.pooling.demand import Demand, Times, batch_ps
+from nearmem.host_driver.pooling.hybrid import HotRows
 from nearmem.host_driver.pooling.layout import Layout, Shape
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine
-from nearmem.models.machine.dram import BURST_BYTES
+from nearmem.models.machine.dram import MAX_RANKS
 from nearmem.models.text import unknown
-from nearmem.models.timing import pool as timing
 
-PLACEMENTS = ("table", "row", "column", "auto")
+__all__ = ["PLACEMENTS", "Demand", "batch_ps", "capacity_bytes", "fullest_bytes", "place"]
+
+PLACEMENTS = ("table", "row", "column", "auto", "hybrid")
 _WORTH_A_CHANGE = 1.03  # a finer split costs memory or bits, so it must be this much quicker
-_SAMPLE = 1 << 16
-
-
-@dataclass(frozen=True)
-class Demand:
-    """The use that a table is expected to see: `bags`, served `batch` at a time."""
-
-    shape: Shape
-    bags: Bags
-    batch: int
-    training: bool = False
-
-    @cached_property
-    def lookups(self) -> float:
-        """In one batch."""
-        return len(self.bags.indices) * min(self.batch / max(len(self.bags), 1), 1)
-
-    @cached_property
-    def _lengths(self) -> NDArray[np.int64]:
-        return np.diff(self.bags.offsets[: _SAMPLE + 1])
-
-    def unit_ps(self, machine: Machine, layout: Layout) -> NDArray[np.float64]:
-        """For how long each piece keeps its unit busy in one batch."""
-        key = machine, layout.kind, len(layout.units)
-        if key not in self._known_ps:
-            self._known_ps[key] = self._unit_ps(machine, layout)
-        return self._known_ps[key]
-
-    @cached_property
-    def _known_ps(self) -> dict[tuple[Machine, str, int], NDArray[np.float64]]:
-        return {}
-
-    def _unit_ps(self, machine: Machine, layout: Layout) -> NDArray[np.float64]:
-        count = len(layout.units)
-        shares = np.ones(count)
-        if layout.kind == "row":
-            hits = np.bincount(self.bags.indices[:_SAMPLE] % count, minlength=count)
-            shares = hits / max(hits.sum(), 1)
-        elif layout.kind == "replica":
-            shares /= min(count, max(min(self.batch, len(self.bags)), 1))
-        row_ps = [
-            timing.row_ps(machine, piece.row_bursts, piece.pooled_bursts, self.training)
-            for piece in layout.pieces()
-        ]
-        return np.asarray(self.lookups * shares * row_ps + timing.job_ps(machine))
-
-    def channel_bytes(self, layout: Layout, bag_size: float | None = None) -> float:
-        """What one batch sends over the channel, were its look-ups cut into bags of this size."""
-        lengths = self._lengths if bag_size is None else np.array([bag_size])
-        partials = timing.partial_sums(lengths, layout.row_parts).sum() / max(lengths.sum(), 1)
-        entry_bytes = 4 if self.bags.weights is None else 8
-        copies = len(layout.units) if layout.kind == "column" else 1
-        index_bytes, row_bytes = entry_bytes * copies, self.shape.pooled_bursts * BURST_BYTES
-        if self.training:  # gradients go back, with each index again and the row that it names
-            index_bytes, row_bytes = 3 * index_bytes, 2 * row_bytes
-        return float(self.lookups * (index_bytes + partials * row_bytes))
+_GRID_DOUBT = 1.1  # many small pieces are estimated less surely, so they must promise more
+_WORTH_POOLING = 0.75  # results must take less than this share of the rows' bytes
+_WORTH_PADDING = 0.05  # the units must serve this share of a table that is stored their way
+_OVERFLOW = 1.25  # tables that cannot fit may fill one unit this much more than the mean
+_GRID_BURSTS = (2, 4)  # the widths of a grid's pieces; single bursts would wait for activates
+_USABLE = 0.99  # of a unit's addresses, which leaves room for gradients
 
 
 def place(
@@ -85,34 +35,20 @@ def place(
         raise unknown("placement", placement, PLACEMENTS)
     if placement == "auto":
         layouts = _quickest(demands, machine, units)
+    elif placement == "hybrid":
+        layouts = _beside_the_host(demands, machine, units)
     else:
-        splits = [_split(demand.shape, placement, units) for demand in demands]
-        layouts = _balance(demands, splits, machine, units)
-    for table, layout in enumerate(layouts):
-        _check_addressable(table, layout, machine)
+        layouts = _plain(demands, machine, units, placement)
+    if not _is_addressable(layouts, machine):
+        raise _too_large(demands, machine, placement)
     return layouts
-
-
-def batch_ps(
-    demands: Sequence[Demand],
-    layouts: Sequence[Layout],
-    machine: Machine,
-    bag_size: float | None = None,
-) -> float:
-    """An estimate of a batch's time, from that of the busiest unit and that of the channels."""
-    placed = list(zip(demands, layouts, strict=True))
-    units = np.concatenate([layout.units for layout in layouts])
-    busy_ps = np.concatenate([demand.unit_ps(machine, layout) for demand, layout in placed])
-    sent_bytes = sum(demand.channel_bytes(layout, bag_size) for demand, layout in placed)
-    unit_ps = float(np.bincount(units, busy_ps).max())
-    return timing.batch_ps(unit_ps, timing.channel_ps(machine, sent_bytes), demands[0].training)
 
 
 def fullest_bytes(layouts: Sequence[Layout]) -> int:
     """What the fullest unit holds."""
-    units = [unit for layout in layouts for unit in layout.units]
-    sizes = [piece.stored_bytes for layout in layouts for piece in layout.pieces()]
-    return int(np.bincount(units, sizes).max())
+    units = np.array([unit for layout in layouts for unit in layout.units], np.int64)
+    sizes = [float(piece.stored_bytes) for layout in layouts for piece in layout.pieces()]
+    return int(np.bincount(units, sizes).max(initial=0))
 
 
 def capacity_bytes(machine: Machine) -> int:
@@ -120,44 +56,107 @@ def capacity_bytes(machine: Machine) -> int:
     return int(machine.dram.rank_gib * 2**30) * machine.pool.ranks_per_unit
 
 
-def _quickest(demands: Sequence[Demand], machine: Machine, units: int) -> list[Layout]:
-    """The quickest of the candidates that fit, or that overflow no more than they must."""
-    stored_bytes = sum(demand.shape.stored_bytes for demand in demands)
-    room_bytes = max(capacity_bytes(machine), 1.05 * stored_bytes / units)
-    whole_ps = [each.unit_ps(machine, _split(each.shape, "table", 1)).item() for each in demands]
-    best, best_ps = None, math.inf
-    for splits in _candidates(demands, whole_ps, units, room_bytes):
-        layouts = _balance(demands, splits, machine, units)
-        if fullest_bytes(layouts) > room_bytes:
-            continue
-        if (time_ps := batch_ps(demands, layouts, machine)) * _WORTH_A_CHANGE < best_ps:
-            best, best_ps = layouts, time_ps
-        if best_ps < _WORTH_A_CHANGE * sum(whole_ps) / units:
-            break
-    return best or _balance(
-        demands, [_split(d.shape, "row", units) for d in demands], machine, units
-    )
+def _plain(demands: Sequence[Demand], machine: Machine, units: int, kind: str) -> list[Layout]:
+    """Every table is split in the same way, over as many units as it can be."""
+    splits = [_split(demand.shape, kind, units) for demand in demands]
+    return _balance(demands, splits, machine, units, Demand.weights_ps, capacity_bytes(machine))
 
 
-def _candidates(
+def _beside_the_host(demands: Sequence[Demand], machine: Machine, units: int) -> list[Layout]:
+    """The host keeps the tables for which pooling would save little traffic, and those that it
+    would serve by itself anyway. The others are spread as widely as costs no time, so that the
+    host can relieve all units alike."""
+
+    def saves_traffic(demand: Demand) -> bool:
+        sent_bytes = demand.load(machine, _split(demand.shape, "table", 1)).lookup.up_bytes.sum()
+        return bool(sent_bytes < _WORTH_POOLING * demand.lookups * demand.shape.row_bytes)
+
+    def placed(is_pooled: Sequence[bool]) -> list[Layout]:
+        pooled = list(compress(demands, is_pooled))
+        layouts = iter(_quickest(pooled, machine, units, finest=True) if pooled else ())
+        return [
+            next(layouts) if on_units else Layout(demand.shape, "host", ())
+            for demand, on_units in zip(demands, is_pooled, strict=True)
+        ]
+
+    layouts = placed([saves_traffic(demand) for demand in demands])
+    return placed((HotRows(demands, layouts, machine).trial() >= _WORTH_PADDING).tolist())
+
+
+def _quickest(
+    demands: Sequence[Demand], machine: Machine, units: int, *, finest: bool = False
+) -> list[Layout]:
+    """The quickest of the candidates that fit, or that overflow little more than they must. Of
+    those that are about as quick, it is the coarsest, or else the `finest`."""
+    mean_bytes = sum(demand.shape.stored_bytes for demand in demands) / units
+    room_bytes = max(capacity_bytes(machine), 1.05 * mean_bytes)
+    if mean_bytes > capacity_bytes(machine):
+        room_bytes = _OVERFLOW * mean_bytes
+    whole_ps = [_unit_ps(each, machine, _split(each.shape, "table", 1)).item() for each in demands]
+
+    def candidates() -> Iterator[list[Layout]]:
+        yield _plain(demands, machine, units, "table")
+        for splits in _splits(demands, whole_ps, units, room_bytes):
+            yield _balance(demands, splits, machine, units, _unit_ps, room_bytes)
+        for kind in ("column", "row"):
+            yield _plain(demands, machine, units, kind)
+
+    timed, ideal_ps = [], sum(whole_ps) / units
+    for layouts in candidates():
+        if fullest_bytes(layouts) <= room_bytes and _is_addressable(layouts, machine):
+            is_grid = any(layout.kind == "grid" for layout in layouts)
+            timed.append((batch_ps(demands, layouts, machine) * _GRID_DOUBT**is_grid, layouts))
+            if timed[-1][0] < _WORTH_A_CHANGE * ideal_ps and len(demands) > units:
+                break
+    if not timed:
+        return _plain(demands, machine, units, "row")
+    allowed_ps = _WORTH_A_CHANGE * min(time_ps for time_ps, _ in timed)
+    quick = [layouts for time_ps, layouts in timed if time_ps <= allowed_ps]
+    if finest:  # a split by row comes last, since the host would have to join more
+        return max(quick, key=lambda each: sum(len(own.units) // own.row_parts for own in each))
+    return quick[0]
+
+
+def _splits(
     demands: Sequence[Demand], whole_ps: Sequence[float], units: int, room_bytes: float
 ) -> Iterator[list[Layout]]:
-    """Ways to split, from the coarsest: no piece is to take longer than a shrinking limit."""
+    """Ways to split, from the coarsest. No piece is to take more than a shrinking fraction of a
+    unit's time, or of its room."""
     # Every replica would have to apply every update, so training gains little from one.
-    kinds = ("column", "row") if demands[0].training else ("column", "row", "replica")
+    styles = ["column", *_GRID_BURSTS, "row", *["replica"] * (not demands[0].training)]
     tried = []
     for fraction in (math.inf, 1, 1 / 2, 1 / 4, 1 / 8, 1e-9):
-        longest_ps = fraction * sum(whole_ps) / units
-        for kind in kinds:
+        longest_ps, largest_bytes = fraction * sum(whole_ps) / units, min(fraction, 1) * room_bytes
+        for style in styles:
             splits = []
             for demand, time_ps in zip(demands, whole_ps, strict=True):
-                shape, count = demand.shape, max(math.ceil(time_ps / longest_ps - 1e-6), 1)
-                needed = math.ceil(max(shape.stored_bytes / room_bytes, shape.rows / MAX_ROWS))
-                how, count = (kind, count) if needed <= 1 else ("row", max(count, needed))
-                splits.append(_split(shape, how, min(count, units)))
+                shape = demand.shape
+                count = max(math.ceil(time_ps / longest_ps - 1e-6), 1)
+                needed = math.ceil(shape.stored_bytes / max(largest_bytes, room_bytes / 8))
+                splits.append(_styled(shape, style, count, needed, units, room_bytes))
             if splits not in tried:
                 tried.append(splits)
                 yield splits
+
+
+def _styled(
+    shape: Shape, style: object, count: int, needed: int, units: int, room_bytes: float
+) -> Layout:
+    """A table in about `count` pieces, or in the number `needed` for its size. A `style` is a
+    kind of layout, or the least number of bursts in a row of a grid's piece."""
+    if style == "replica" and shape.stored_bytes <= room_bytes / 2 and shape.rows <= MAX_ROWS:
+        return _split(shape, "replica", min(count, units))
+    count = min(max(count, needed), units)
+    widest = {"column": shape.stripes, "row": 1, "replica": shape.stripes}.get(str(style))
+    runs = max(min(widest or shape.stripes // int(str(style)), count), 1)
+    while style != "column" and shape.stripes % runs:
+        runs -= 1
+    least = math.ceil(max(shape.stored_bytes / runs / room_bytes, shape.rows / MAX_ROWS))
+    parts = least if style == "column" else max(math.ceil(count / runs), least)
+    parts = max(min(parts, units // runs, shape.rows), 1)
+    if runs == 1 or parts == 1:
+        return _split(shape, "row" if runs == 1 else "column", runs * parts)
+    return Layout(shape, "grid", tuple(range(runs * parts)), runs)
 
 
 def _split(shape: Shape, kind: str, most: int) -> Layout:
@@ -166,31 +165,57 @@ def _split(shape: Shape, kind: str, most: int) -> Layout:
     return Layout(shape, kind, tuple(range(count))) if count > 1 else Layout(shape, "table", (0,))
 
 
+def _unit_ps(demand: Demand, machine: Machine, layout: Layout) -> Times:
+    return demand.load(machine, layout).unit_ps
+
+
 def _balance(
-    demands: Sequence[Demand], splits: Sequence[Layout], machine: Machine, units: int
+    demands: Sequence[Demand],
+    splits: Sequence[Layout],
+    machine: Machine,
+    units: int,
+    cost: Callable[[Demand, Machine, Layout], Times],
+    room_bytes: float,
 ) -> list[Layout]:
     """Greedily gives the longest pieces to the least busy units that have room for them."""
     busy_ps, stored_bytes = np.zeros(units), np.zeros(units)
-    costs = [demand.unit_ps(machine, split) for demand, split in zip(demands, splits, strict=True)]
+    costs = [cost(demand, machine, split) for demand, split in zip(demands, splits, strict=True)]
     layouts = list(splits)
     for table in sorted(range(len(splits)), key=lambda table: -costs[table].max()):
         split, cost_ps = splits[table], costs[table]
-        sizes = [piece.stored_bytes for piece in split.pieces()]
-        overflow = np.maximum(stored_bytes + max(sizes) - capacity_bytes(machine), 0)
+        sizes = [float(piece.stored_bytes) for piece in split.pieces()]
+        overflow = np.maximum(stored_bytes + max(sizes) - room_bytes, 0)
         chosen = np.empty(len(sizes), np.int64)
         chosen[np.argsort(-cost_ps, kind="stable")] = np.lexsort((busy_ps, overflow))[: len(sizes)]
         busy_ps[chosen] += cost_ps
         stored_bytes[chosen] += sizes
-        layouts[table] = Layout(split.shape, split.kind, tuple(chosen.tolist()))
+        layouts[table] = Layout(split.shape, split.kind, tuple(chosen.tolist()), split.runs)
     return layouts
 
 
-def _check_addressable(table: int, layout: Layout, machine: Machine) -> None:
-    shape, most_bytes = layout.shape, 1 << machine.pool.address_bits
-    if any(piece.rows > MAX_ROWS or piece.stored_bytes > most_bytes for piece in layout.pieces()):
-        needed = math.ceil(max(shape.rows / MAX_ROWS, shape.stored_bytes / most_bytes))
-        raise InputError(
-            f"table {table} has {shape.rows:,} rows, but one unit addresses at most {MAX_ROWS:,} "
-            f"rows and {most_bytes:,} B; split it by row over "
-            f"{needed * machine.pool.ranks_per_unit:,} ranks or more"
-        )
+def _is_addressable(layouts: Sequence[Layout], machine: Machine, usable: float = 1) -> bool:
+    most_rows = max((piece.rows for layout in layouts for piece in layout.pieces()), default=0)
+    return most_rows <= MAX_ROWS and fullest_bytes(layouts) <= usable * 2**machine.pool.address_bits
+
+
+def _too_large(demands: Sequence[Demand], machine: Machine, placement: str) -> InputError:
+    """Names the fewest ranks that would do, if any number would."""
+    shapes, pool = [demand.shape for demand in demands], machine.pool
+    rows, size_bytes = max(shape.rows for shape in shapes), sum(s.stored_bytes for s in shapes)
+    fact = (
+        f"the tables take {size_bytes:,} B and have up to {rows:,} rows, but one unit addresses "
+        f"{MAX_ROWS:,} rows of a table and {2**pool.address_bits:,} B (pool.address_bits)"
+    )
+    step = machine.dram.channels * pool.ranks_per_unit
+    for ranks in range(step, MAX_RANKS + 1, step):
+        splits = [_split(shape, "row", ranks // pool.ranks_per_unit) for shape in shapes]
+        if _is_addressable(splits, machine, _USABLE):
+            flag = " --placement row" * (placement in ("table", "column"))
+            return InputError(f"{fact}; split them by row with --ranks {ranks}{flag}")
+    ranks = MAX_RANKS // step * step
+    units = ranks // pool.ranks_per_unit
+    share = min(units * MAX_ROWS / rows, _USABLE * units * 2**pool.address_bits / size_bytes)
+    return InputError(
+        f"{fact}, and there are at most {MAX_RANKS} ranks; with --ranks {ranks} --placement row, "
+        f"the tables may have up to {int(0.999 * share * rows):,} rows"
+    )

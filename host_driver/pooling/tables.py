@@ -1,100 +1,63 @@
 """Whole tables on the pooling units: asynchronous look-ups and updates, for any scheduler."""
 
-import itertools
+import math
 from collections import Counter, deque
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial as bind
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearmem.host_driver.blocks.pool import Completion, Job, Lookup, PoolUnits, Table, Update
+from nearmem.host_driver.blocks.base import Block, Completion, earliest
+from nearmem.host_driver.blocks.pool.api import Job, Lookup, Pooled, PoolUnits, Update
 from nearmem.host_driver.data.types import Bags
-from nearmem.host_driver.pooling.layout import Layout
+from nearmem.host_driver.pooling.bypass import Bypass
+from nearmem.host_driver.pooling.host import CachedRows, HostQueue, HostWork
+from nearmem.host_driver.pooling.layout import Layout, only
 from nearmem.host_driver.pooling.partials import Partial, bag_counts, join
+from nearmem.host_driver.pooling.pieces import Piece, StoredTable
 from nearmem.host_driver.timeline import Timeline
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine
-from nearmem.models.tables import Ints, RowSlots, RowSource, distinct
-from nearmem.models.timing.pool import host_read_ps
+from nearmem.models.optimizers import SGD, Optimizer
+from nearmem.models.reference.pool.table import ReferenceTable
+from nearmem.models.tables import Ints, RowSource, distinct
 
 Floats = NDArray[np.float32]
-_LOAD_BYTES = 1 << 19  # at a time: few enough to stay in the processor's cache
+Mask = NDArray[np.bool_]
 
 
-@runtime_checkable
-class Backable(Protocol):
-    """Units that can draw a table's first values from their source, and need no loading."""
-
-    def back(self, table: Table, source: RowSource) -> None: ...
-
-
-@dataclass(frozen=True)
-class Finished:
-    ticket: int
-    pooled: Floats | None
-    """A look-up's rows, one for each bag. None for an update, and where values are skipped."""
-    finished_ps: int
-
-
-@dataclass(frozen=True)
-class _EveryNth:
-    """The rows of one part of a table that is split by row."""
-
-    source: RowSource
-    part: int
-    parts: int
-
-    def __getitem__(self, indices: Ints) -> NDArray[Any]:
-        return self.source[indices * self.parts + self.part]
-
-    def columns(self, first: int, end: int) -> RowSource:
-        return _EveryNth(self.source.columns(first, end), self.part, self.parts)
-
-
-class _Piece:
-    """What one unit holds of a table. Until an update changes it, a row is loaded just before
-    each use. That gives the results and times of loading all beforehand, at the cost of the rows
-    touched, and a table that is only read needs no record of which they were."""
-
-    def __init__(self, units: PoolUnits, table: Table, source: RowSource) -> None:
-        self.table, self._units, self._source = table, units, source
-        self._changed: RowSlots | None = RowSlots()
-        if isinstance(units, Backable):
-            units.back(table, source)
-            self._changed = None
-
-    def load(self, rows: Ints, *, to_change: bool = False) -> None:
-        if self._changed is None:
-            return
-        if to_change:
-            rows = self._changed.add(rows)
-        else:
-            rows = distinct(rows[self._changed.find(rows) < 0] if len(self._changed) else rows)
-        step = _LOAD_BYTES // self.table.stride_bytes
-        for first in range(0, len(rows), step):
-            some = rows[first : first + step]
-            self._units.write_rows(self.table, some, self._source[some])
-
-
-@dataclass
+@dataclass(eq=False)
 class _Request:
     ticket: int
     table: int
     bags: Bags
     mode: str | None
     """None for an update."""
-    submitted_ps: int
-    jobs_left: int = 0
+    for_units: Bags
+    for_host: Bags | None
+    """The same bags, cut down to the rows that the host serves, if there are any."""
+    uses_host: bool
+    started_ps: int = 0
+    parts_left: int = 0
+    arrived_ps: int = 0
     partials: list[Partial] = field(default_factory=list)
 
+    def must_follow(self, earlier: "_Request") -> bool:
+        """A unit keeps its own jobs in order, but knows nothing of the host's work."""
+        return (self.uses_host or earlier.uses_host) and None in (self.mode, earlier.mode)
 
-class PlacedTables:
-    """Tables that lie on `units` as `layouts` say, with first values from `sources`.
+
+class PlacedTables(Block[Pooled]):
+    """Tables that lie on `units` as `layouts` say, with first rows from `sources`. A row has
+    `dim + state_size` columns: its values, and then the optimizer's state.
 
     Requests on one table take effect in the order made, so a look-up sees every earlier update.
-    Only `wait_any` lets time pass.
+    If the units lack the optimizer, the host reads each changed row and writes it back. Given a
+    `cache`, the host can also serve some rows of each request itself. Without `values`, which
+    suits units that skip them too, its work takes the same time but computes nothing.
     """
 
     def __init__(
@@ -104,137 +67,252 @@ class PlacedTables:
         layouts: Sequence[Layout],
         sources: Sequence[RowSource],
         timeline: Timeline | None = None,
+        optimizer: Optimizer = SGD,
+        *,
+        cache: CachedRows | None = None,
+        values: bool = True,
     ) -> None:
+        super().__init__()
         self.units, self.layouts, self.timeline = units, layouts, timeline or Timeline()
-        self.channel_bytes: Counter[int] = Counter()
-        """What has crossed each channel, both ways."""
-        self._machine = machine
-        self._pieces = [self._allocate(*each) for each in zip(layouts, sources, strict=True)]
-        self._tickets = itertools.count()
+        self.optimizer = optimizer
+        self.in_unit = optimizer.name in units.optimizers
+        """Whether the units apply the optimizer. `ReferenceTable` needs to know."""
+        self.host = HostQueue(machine, layouts, cache, self.timeline)
+        self.unit_bytes: Counter[int] = Counter()
+        """The bytes of commands and results that have crossed each unit's channel."""
+        self.table_bytes: Counter[int] = Counter()
+        """The same bytes, by table."""
+        self.command_bytes = 0
+        """Those of them that went to the units."""
+        self._machine, self._has_values = machine, values
+        self._tables = [StoredTable(units, *each) for each in zip(layouts, sources, strict=True)]
+        self._waiting = [deque[tuple[_Request, Callable[[], None]]]() for _ in layouts]
+        self._running = [set[_Request]() for _ in layouts]
         self._jobs: dict[int, tuple[_Request, int, Partial | None]] = {}
-        self._finished: deque[Finished] = deque()
-        self._host_free_ps = 0
+        self._ending: list[tuple[int, _Request]] = []
         self._unit_free_ps = [0] * units.units
+        self._paused_ps = 0  # for how long the units have stood still for the host
 
     @property
     def now_ps(self) -> int:
-        return self.units.now_ps
+        return self.units.now_ps + self._paused_ps
 
-    def look_up(self, table: int, bags: Bags, mode: str = "sum") -> int:
-        """Starts pooling `bags` by "sum", "mean" or "max", and returns a ticket."""
-        request, layout = self._open(table, bags, mode), self.layouts[table]
-        places = zip(self._pieces[table], layout.lookups(bags), layout.columns(), strict=True)
-        unit_mode = "max" if mode == "max" else "sum"
-        for piece, (first_bag, share), (first_column, _) in places:
-            if len(share.indices):
-                job = Lookup(
-                    piece.table, share.indices, share.offsets, share.weights, mode=unit_mode
-                )
-                self._submit(request, piece, job, Partial(first_bag, first_column, share.offsets))
-        return self._close(request)
+    @property
+    def channel_bytes(self) -> Counter[int]:
+        """What has crossed each channel, both ways, besides the misses of the host's cache."""
+        totals, rewritten = Counter[int](), self.host.rewritten_bytes
+        for unit, size_bytes in (self.unit_bytes + rewritten + rewritten).items():
+            totals[unit % self._machine.dram.channels] += size_bytes
+        return totals
+
+    def look_up(
+        self, table: int, bags: Bags, mode: str = "sum", *, on_host: Mask | None = None
+    ) -> int:
+        """Starts pooling `bags` by "sum", "mean" or "max", and returns a ticket. The host pools
+        the indices that `on_host` marks, and its partial sum is added last."""
+        request = self._open(table, bags, mode, on_host)
+        return self._queue(request, bind(self._start_lookup, request))
 
     def update(
-        self, table: int, bags: Bags, gradients: Floats, rate: float, mode: str = "sum"
+        self,
+        table: int,
+        bags: Bags,
+        gradients: Floats,
+        rate: float,
+        mode: str = "sum",
+        step: int = 1,
+        *,
+        on_host: Mask | None = None,
     ) -> int:
-        """Starts a step of SGD, given the gradient of each bag's sum or mean. Returns a ticket."""
+        """Starts a step of the optimizer, given the gradient of each bag's sum or mean, and returns
+        a ticket. A `rate` of NaN moves the same bytes in the same time, but changes nothing.
+
+        The rows that `on_host` marks stay in the host's cache, so every later request must mark
+        them too. The arrays must not change until the update has finished.
+        """
         if mode not in ("sum", "mean"):
             raise InputError(f"cannot train through mode {mode!r}; expected 'sum' or 'mean'")
-        request, layout = self._open(table, bags, None), self.layouts[table]
-        if mode == "mean":
+        if math.isnan(rate):
+            gradients = np.broadcast_to(np.float32(0), gradients.shape)
+            if bags.weights is not None:
+                bags = replace(bags, weights=np.ones_like(bags.weights))
+        elif mode == "mean":
             gradients = gradients / bag_counts(bags.offsets)
-        places = zip(self._pieces[table], layout.shares(bags), layout.columns(), strict=True)
-        for piece, share, (first, end) in places:
-            if len(share.indices):
-                used = share.indices, share.offsets, share.weights
-                job = Update(
-                    piece.table, *used, gradients=gradients[:, first:end], learning_rate=rate
-                )
-                self._submit(request, piece, job, None)
-        return self._close(request)
-
-    def wait_any(self, deadline_ps: int | None = None) -> list[Finished]:
-        """Lets time pass until a request has finished, but never past the deadline.
-
-        With nothing outstanding it returns at the deadline, or at once if there is none.
-        """
-        while not (self._finished and self._finished[0].finished_ps <= self.now_ps):
-            next_ps = self._finished[0].finished_ps if self._finished else None
-            until_ps = min((ps for ps in (deadline_ps, next_ps) if ps is not None), default=None)
-            completions = self.units.wait_any(until_ps)
-            for completion in completions:
-                self._complete(completion)
-            if not completions and until_ps == deadline_ps:
-                break
-        done = []
-        while self._finished and self._finished[0].finished_ps <= self.now_ps:
-            done.append(self._finished.popleft())
-        return done
+        request = self._open(table, bags, None, on_host)
+        return self._queue(request, bind(self._start_update, request, gradients, rate, step))
 
     def read(self, table: int, rows: Ints) -> NDArray[Any]:
-        """The present values of rows of an FP32 table, in no time. No update may be under way."""
-        layout = self.layouts[table]
-        values = np.empty((len(rows), layout.shape.dim), np.float32)
-        local, part = np.divmod(rows, layout.row_parts)
-        for number, (first, end) in enumerate(layout.columns()):
-            piece, own = self._pieces[table][number], part == number % layout.row_parts
-            piece.load(local[own])
-            values[own, first:end] = self.units.read_rows(piece.table, local[own])
-        return values
+        """Rows as they are now, with their state, in no time. No update may be under way."""
+        return self._tables[table][rows]
 
-    def _allocate(self, layout: Layout, source: RowSource) -> list[_Piece]:
-        pieces = []
-        places = zip(layout.units, layout.pieces(), layout.columns(), strict=True)
-        for number, (unit, shape, columns) in enumerate(places):
-            held = source.columns(*columns) if layout.kind == "column" else source
-            if layout.kind == "row":
-                held = _EveryNth(source, number, layout.row_parts)
-            table = self.units.allocate(unit, shape.rows, shape.dim, shape.encoding)
-            pieces.append(_Piece(self.units, table, held))
-        return pieces
+    def advance(self, duration_ps: int) -> None:
+        end_ps = self.now_ps + duration_ps
+        self._collect()
+        while self.now_ps < end_ps and (self._ending or self.host.queue or any(self._waiting)):
+            self._sleep(end_ps)
+            self._collect()
+        self.units.advance(max(end_ps - self.now_ps, 0))
 
-    def _open(self, table: int, bags: Bags, mode: str | None) -> _Request:
-        indices, rows = bags.indices, self.layouts[table].shape.rows
-        if len(indices) and not 0 <= indices.min() <= indices.max() < rows:
+    def _collect(self) -> None:
+        now_ps = self.now_ps
+        ended = [request for end_ps, request in self._ending if end_ps <= now_ps]
+        self._ending = [each for each in self._ending if each[0] > now_ps]
+        for request in ended:
+            self._end_part(request, now_ps)
+        self.host.start(now_ps)
+
+    def _sleep(self, deadline_ps: int | None) -> None:
+        host, now_ps = self.host, self.now_ps
+        host_ps = [end_ps for end_ps, _ in self._ending] + [host.free_ps] * bool(host.queue)
+        deadline_ps = earliest(deadline_ps, *host_ps)
+        if now_ps < host.memory_free_ps:
+            self._paused_ps += (earliest(deadline_ps, host.memory_free_ps) or 0) - now_ps
+            return
+        for done in self.units.wait(deadline_ps and deadline_ps - self._paused_ps):
+            self._receive(done)
+
+    def _open(self, table: int, bags: Bags, mode: str | None, on_host: Mask | None) -> _Request:
+        layout, indices = self.layouts[table], bags.indices
+        if len(indices) and not 0 <= indices.min() <= indices.max() < layout.shape.rows:
+            rows = layout.shape.rows
             bad = indices[(indices < 0) | (indices >= rows)][0]
             raise InputError(f"index {bad} is out of range: expected 0 to {rows - 1}")
-        return _Request(next(self._tickets), table, bags, mode, self.now_ps)
+        if not layout.units:
+            on_host = np.ones(len(indices), np.bool_)
+        for_units, for_host = bags, None
+        if on_host is not None and on_host.any():
+            for_units, for_host = (only(bags, np.flatnonzero(own)) for own in (~on_host, on_host))
+        uses_host = for_host is not None or (mode is None and not self.in_unit)
+        return _Request(self._new_ticket(), table, bags, mode, for_units, for_host, uses_host)
 
-    def _submit(self, request: _Request, piece: _Piece, job: Job, partial: Partial | None) -> None:
+    def _queue(self, request: _Request, start: Callable[[], None]) -> int:
+        self._waiting[request.table].append((request, start))
+        self._start_waiting(request.table)
+        return request.ticket
+
+    def _start_waiting(self, table: int) -> None:
+        waiting, running = self._waiting[table], self._running[table]
+        while waiting and not any(map(waiting[0][0].must_follow, running)):
+            request, start = waiting.popleft()
+            request.started_ps = request.arrived_ps = self.now_ps
+            start()
+            if request.parts_left:
+                running.add(request)
+            else:
+                self._finish(request)
+
+    def _start_lookup(self, request: _Request) -> None:
+        table, mode = self._tables[request.table], "max" if request.mode == "max" else "sum"
+        if len(indices := request.for_units.indices):
+            layout, machine = table.layout, self._machine
+            bypass = Bypass(machine, layout, indices) if machine.pool.cache_kib else None
+            shares = layout.lookups(request.for_units), layout.parts(), layout.columns()
+            for piece, (first_bag, share), part, run in zip(table.pieces, *shares, strict=True):
+                if len(share.indices):
+                    job = Lookup(
+                        *(piece.table, share.indices, share.offsets, share.weights),
+                        mode=mode,
+                        bypass=bypass.of(part, share.indices) if bypass else None,
+                    )
+                    self._submit(request, piece, job, Partial(first_bag, run[0], share.offsets))
+        if (own := request.for_host) is not None:
+            request.partials.append(partial := Partial(0, 0, own.offsets))
+            if self._has_values:
+                rows, places = np.unique(own.indices, return_inverse=True)
+                partial.values = self._on_host(table[rows]).look_up(
+                    places, own.offsets, mode, own.weights
+                )
+            self._give_host(request, own.indices, own.indices[:0])
+
+    def _start_update(self, request: _Request, gradients: Floats, rate: float, step: int) -> None:
+        table, own, cold = self._tables[request.table], request.for_host, request.for_units
+        if request.uses_host:
+            cached = cold.indices[:0] if own is None else distinct(own.indices)
+            self._give_host(request, cached, cached[:0] if self.in_unit else distinct(cold.indices))
+            own = own if self.in_unit else request.bags
+            if own is not None and self._has_values and not math.isnan(rate):
+                rows, places = np.unique(own.indices, return_inverse=True)
+                self._on_host(stored := table[rows]).update(
+                    places, own.offsets, gradients, rate, "sum", own.weights, step
+                )
+                table[rows] = stored
+        if self.in_unit and len(cold.indices):
+            table.is_trained = True
+            shares = zip(
+                table.pieces, table.layout.shares(cold), table.layout.columns(), strict=True
+            )
+            for piece, share, (first, end) in shares:
+                if len(share.indices):
+                    job = Update(
+                        *(piece.table, share.indices, share.offsets, share.weights),
+                        gradients=gradients[:, first:end],
+                        learning_rate=0 if math.isnan(rate) else rate,
+                        optimizer=self.optimizer.name,
+                    )
+                    self._submit(request, piece, job, None)
+
+    def _on_host(self, rows: NDArray[Any]) -> ReferenceTable:
+        """The host computes as a unit does, so a row's place changes no bit of its update."""
+        return ReferenceTable(rows, optimizer=self.optimizer, in_unit=self.in_unit)
+
+    def _give_host(self, request: _Request, cached: Ints, rewritten: Ints) -> None:
+        def then(end_ps: int) -> None:
+            self._ending.append((end_ps, request))
+
+        if len(cached) or len(rewritten):
+            row_bytes = self.layouts[request.table].shape.row_bytes
+            gradient_bytes = len(request.for_units.indices) * row_bytes if len(rewritten) else 0
+            is_update = request.mode is None
+            self.host.queue.append(
+                HostWork(
+                    request.table, is_update, self.now_ps, cached, rewritten, gradient_bytes, then
+                )
+            )
+            request.parts_left += 1
+
+    def _submit(self, request: _Request, piece: Piece, job: Job, partial: Partial | None) -> None:
         piece.load(job.indices, to_change=isinstance(job, Update))
-        unit = piece.table.unit
+        unit, size_bytes = piece.table.unit, job.command_bytes + job.result_bytes
         self._jobs[self.units.submit(job)] = request, unit, partial
-        self.channel_bytes[unit % self._machine.dram.channels] += (
-            job.command_bytes + job.result_bytes
-        )
-        request.jobs_left += 1
+        self.command_bytes += job.command_bytes
+        self.unit_bytes[unit] += size_bytes
+        self.table_bytes[request.table] += size_bytes
+        request.parts_left += 1
         if partial:
             request.partials.append(partial)
 
-    def _close(self, request: _Request) -> int:
-        if not request.jobs_left:
-            self._finish(request, self.now_ps)
-        return request.ticket
-
-    def _complete(self, completion: Completion) -> None:
+    def _receive(self, completion: Completion[Pooled]) -> None:
         request, unit, partial = self._jobs.pop(completion.ticket)
         if partial:
             partial.values = completion.values
         name = f"{'look up' if request.mode else 'update'} table {request.table}"
-        start_ps = max(request.submitted_ps, self._unit_free_ps[unit])
-        self.timeline.add(f"pooling units/unit {unit}", name, start_ps, completion.finished_ps)
-        self._unit_free_ps[unit] = completion.finished_ps
-        request.jobs_left -= 1
-        if not request.jobs_left:
-            self._finish(request, completion.finished_ps)
+        start_ps = max(request.started_ps, self._unit_free_ps[unit])
+        end_ps = self._unit_free_ps[unit] = completion.finished_ps + self._paused_ps
+        self.timeline.add(f"pooling units/unit {unit}", name, start_ps, end_ps)
+        self._end_part(request, end_ps)
 
-    def _finish(self, request: _Request, arrived_ps: int) -> None:
-        layout, pooled = self.layouts[request.table], None
-        start_ps = self._host_free_ps = max(self._host_free_ps, arrived_ps)
+    def _end_part(self, request: _Request, end_ps: int) -> None:
+        request.parts_left -= 1
+        request.arrived_ps = max(request.arrived_ps, end_ps)
+        if not request.parts_left:
+            self._running[request.table].remove(request)
+            self._finish(request)
+            self._start_waiting(request.table)
+
+    def _finish(self, request: _Request) -> None:
+        layout, bags, partials = self.layouts[request.table], request.bags, request.partials
+        pooled, buffer_bytes, sums_bytes = None, 0, 0
         if request.mode:
-            if all(partial.values is not None for partial in request.partials):
-                pooled = join(layout, request.partials, request.bags.offsets, request.mode)
-            if layout.row_parts > 1 or request.mode == "mean":
-                read_bytes = 4 * layout.shape.dim * len(request.bags) * layout.row_parts
-                self._host_free_ps += host_read_ps(self._machine, read_bytes)
-        self.timeline.add("host/join", f"table {request.table}", start_ps, self._host_free_ps)
-        self._finished.append(Finished(request.ticket, pooled, self._host_free_ps))
+            on_host, dim = request.for_host is not None, layout.shape.dim
+            parts = layout.row_parts * (not on_host or len(request.for_units.indices) > 0)
+            adds = parts + on_host > 1
+            if self._has_values and all(partial.values is not None for partial in partials):
+                pooled = join(dim, partials, bags.offsets, request.mode, adds=adds)
+            if adds or request.mode == "mean":
+                # The host's own sums are in its registers, so it reads only those of the units.
+                sent = partials[: len(partials) - on_host]
+                sums = sum(int(np.count_nonzero(np.diff(each.offsets))) for each in sent)
+                buffer_bytes = 4 * dim * len(bags) * parts
+                sums_bytes = 4 * dim * sums // layout.column_parts
+        end_ps = self.host.join(request.table, request.arrived_ps, buffer_bytes, sums_bytes)
+        self._complete(request.ticket, pooled, end_ps)

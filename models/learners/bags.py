@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 
 from nearmem.models.learners.base import Batch, Floats, Ints
+
+_WORTH_SCIPY = 1 << 15  # values; for fewer, importing SciPy takes longer than all of a run's sums
 
 
 def join(batches: Sequence[Batch]) -> Batch:
@@ -43,6 +44,12 @@ class Pooling:
         if weights is not None:
             for_bags = np.repeat(for_bags, np.diff(offsets), axis=0) * weights[:, None]
             offsets = np.arange(len(weights) + 1)
+        if len(self._places) * for_bags.shape[1] < _WORTH_SCIPY:
+            return _scattered(
+                np.repeat(for_bags, np.diff(offsets), axis=0), self._places, self._count
+            )
+        from scipy import sparse
+
         ones = np.ones(len(self._places), np.float32)
         holds = sparse.csc_array((ones, self._places, offsets), (self._count, len(for_bags)))
         for_rows: Floats = holds @ for_bags
@@ -56,6 +63,17 @@ def sum_runs(rows: Floats, offsets: Ints, places: Ints | None = None) -> Floats:
     Its factors are all 1, so a compiler that fuses the multiply and the add changes no bit.
     """
     places = np.arange(len(rows)) if places is None else places
+    if len(places) * rows.shape[1] < _WORTH_SCIPY:
+        runs = np.arange(len(offsets) - 1)
+        return _scattered(rows[places], np.repeat(runs, np.diff(offsets)), len(runs))
+    from scipy import sparse
+
     ones = np.ones(len(places), np.float32)
     sums: Floats = sparse.csr_array((ones, places, offsets), (len(offsets) - 1, len(rows))) @ rows
+    return sums
+
+
+def _scattered(terms: Floats, targets: Ints, count: int) -> Floats:
+    sums = np.zeros((count, terms.shape[1]), terms.dtype)
+    np.add.at(sums, targets, terms)
     return sums

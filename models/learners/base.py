@@ -2,16 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nearmem.models import arguments
 from nearmem.models.errors import InputError
 
 Floats = NDArray[np.float32]
@@ -25,12 +25,12 @@ _NO_DENSE = np.zeros(0, np.float32)
 _PALETTE_ROWS = (4093, 4099)  # coprime, so that 16 million rows in a row all differ
 
 
-def require_counts(settings: object, limits: Mapping[str, int]) -> None:
-    """Each named attribute must be None, or a whole number from 1 to its limit."""
+def check_counts(settings: object, limits: Mapping[str, int]) -> None:
+    """Each named field of a frozen dataclass must be None, or a whole number up to its limit."""
     for name, most in limits.items():
-        value = getattr(settings, name)
-        if value is not None and not (isinstance(value, Integral) and 1 <= int(value) <= most):
-            raise InputError(f"{name} = {value!r}: expected a whole number from 1 to {most:,}")
+        object.__setattr__(
+            settings, name, arguments.optional_whole(name, getattr(settings, name), 1, most)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,18 +44,22 @@ class Options:
     steps: int | None = None
     rate: float | None = None
     seed: int = 0
+    is_adaptive: bool = False
+    """Whether the optimizer scales its own steps, as AdaGrad does, and so needs another rate."""
 
     def __post_init__(self) -> None:
-        require_counts(self, _LIMITS)
-        if self.rate is not None and not 0 < self.rate < 1e30:
-            raise InputError(f"rate = {self.rate!r}: expected a number above 0 and below 1e30")
+        check_counts(self, _LIMITS)
+        if self.rate is not None:
+            object.__setattr__(
+                self, "rate", arguments.number("rate", self.rate, above=0, most=1e30)
+            )
 
 
 class Table(NamedTuple):
     name: str
     rows: int
     ids: NDArray[Any] | None = None
-    """What each row stands for. Of a table without ids, only the rows that were read are kept."""
+    """What each row stands for. A table without ids keeps only the rows that were read."""
 
 
 @dataclass(frozen=True)
@@ -97,13 +101,78 @@ class Gradients(NamedTuple):
     dense: Floats = _NO_DENSE
 
 
-class Learner(ABC):
-    """A model whose parameters are rows of `dim` floats, trained by plain SGD.
+class StepGradients(NamedTuple):
+    """The gradients of one step, over all devices."""
+
+    bags: Floats
+    """One row for each bag: device 0's, then device 1's."""
+    dense: Sequence[Floats]
+    """Each device's gradient of the dense parameters."""
+    rate: float
+    dense_rate: float = 0.0
+
+
+class Parameters(ABC):
+    """What is trained: tables of rows, and dense parameters beside them.
+
+    Where tables differ in width, `dim` is the widest. Rows, bags and gradients are then all passed
+    as matrices of that width, in which a narrower row is followed by zeros.
+    """
+
+    ASSUMED_STEP_US: ClassVar[float | None] = None
+    """A step's compute time, for a learner that stands in for a model and has no roofline."""
+    devices: int
+    dim: int
+    tables: tuple[Table, ...]
+    table_dims: Sequence[int] | None = None
+    """The width of each table, if they differ."""
+    frozen_tables: Collection[int] = ()
+    """The numbers of the tables that are only read."""
+    initial_dense: Floats = _NO_DENSE
+    """Parameters outside the tables, which every device reads and writes in every step."""
+
+    @abstractmethod
+    def initial_rows(self, keys: Ints) -> Floats: ...
+
+    def initial_state(self, keys: Ints, size: int) -> Floats:
+        """The optimizer's state for these rows, before the first step."""
+        return np.zeros((len(keys), size), np.float32)
+
+    def initial_stored(self, keys: Ints, dim: int, state_size: int) -> Floats:
+        """Rows of one width as they are stored: the values, and then the optimizer's state."""
+        rows = np.asarray(self.initial_rows(keys), np.float32)[:, :dim]
+        return np.hstack([rows, self.initial_state(keys, state_size)]) if state_size else rows
+
+    def flops(self, batch: Batch) -> int:
+        """The floating-point operations of one device's step, for the roofline."""
+        return 6 * len(batch) * self.dim
+
+    def dim_of(self, table: int) -> int:
+        return self.table_dims[table] if self.table_dims else self.dim
+
+    def by_table(self, keys: Ints) -> list[tuple[int, Ints]]:
+        """Each table that has some of these rising keys, and where they are."""
+        ends = np.searchsorted(keys, self.first_keys)
+        return [(int(n), np.arange(*ends[n : n + 2])) for n in np.flatnonzero(np.diff(ends))]
+
+    def table_of(self, keys: Ints) -> Ints:
+        return np.searchsorted(self.first_keys, keys, "right") - 1
+
+    @cached_property
+    def first_keys(self) -> Ints:
+        """The key of each table's row 0, and then the number of keys."""
+        if (total := sum(table.rows for table in self.tables)) > _MOST_KEYS:
+            raise InputError(f"the tables have {total:,} rows; the limit is {_MOST_KEYS:,}")
+        return np.cumsum([0, *(table.rows for table in self.tables)], dtype=np.int64)
+
+
+class Learner(Parameters):
+    """A model whose parameters are rows of `dim` floats.
 
     A subclass is built as `Subclass(data, options)`, with `test=` if there is test data. It calls
     `super().__init__` with its number of samples, sets `tables`, and defines `batches` and
-    `gradients`. Both must depend on their arguments alone: the scheduler asks for batches ahead
-    of time, and the reference asks again.
+    `gradients`. Either may keep state or draw random numbers. Batches are asked for some steps
+    ahead, and each run gets a learner of its own.
     """
 
     name: ClassVar[str] = "own"
@@ -112,13 +181,10 @@ class Learner(ABC):
     """Over all devices."""
     EPOCHS: ClassVar[float] = 10
     RATE: ClassVar[float] = 0.01
+    ADAPTIVE_RATE: ClassVar[float | None] = None
+    """The default rate under an optimizer with state, if that is not `RATE`."""
     INITIAL_SIGMA: ClassVar[float] = 0.05
-    ASSUMED_STEP_US: ClassVar[float | None] = None
-    """A step's compute time, for a learner that stands in for a model and has no roofline."""
 
-    tables: tuple[Table, ...]
-    initial_dense: Floats = _NO_DENSE
-    """Parameters outside the tables, which every device reads and writes in every step."""
     constants: Mapping[str, float | Floats] = MappingProxyType({})
     """Saved with the tables: whatever else it takes to use them."""
 
@@ -129,7 +195,7 @@ class Learner(ABC):
         self.batch = options.batch or math.ceil(self.SAMPLES_PER_STEP / self.devices)
         self.dim = options.dim or self.DIM
         self.steps = options.steps or math.ceil(self.EPOCHS * samples / self.samples_per_step)
-        self.rate = options.rate or self.RATE
+        self.rate = options.rate or (options.is_adaptive and self.ADAPTIVE_RATE) or self.RATE
         self._shuffled: tuple[int, Ints] = (-1, np.arange(0))
 
     @abstractmethod
@@ -143,10 +209,6 @@ class Learner(ABC):
     def evaluate(self, rows: RowSource, dense: Floats) -> dict[str, float | None]:
         """The trained model's quality."""
         return {}
-
-    def flops(self, batch: Batch) -> int:
-        """Floating-point operations of `gradients`, for the roofline."""
-        return 6 * len(batch) * self.dim
 
     def rate_at(self, step: int) -> float:
         return self.rate
@@ -175,13 +237,6 @@ class Learner(ABC):
     @property
     def samples_per_step(self) -> int:
         return self.devices * self.batch
-
-    @cached_property
-    def first_keys(self) -> Ints:
-        """The key of each table's row 0, and then the number of keys."""
-        if (total := sum(table.rows for table in self.tables)) > _MOST_KEYS:
-            raise InputError(f"the tables have {total:,} rows; the limit is {_MOST_KEYS:,}")
-        return np.cumsum([0, *(table.rows for table in self.tables)], dtype=np.int64)
 
     def random(self, *stream: int) -> np.random.Generator:
         """The same numbers whenever the seed and `stream` are the same."""

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from nearmem.models.errors import InputError
 from nearmem.models.learners.bags import Pooling
@@ -23,6 +22,7 @@ from nearmem.models.learners.base import (
 )
 from nearmem.models.learners.mlp import Mlp
 from nearmem.models.learners.traces import Samples, Trace, TraceGenerator
+from nearmem.models.quality import auc
 
 _SAMPLES_AT_ONCE = 4096
 _MOST_TABLES = 1024  # the top network has an input for each pair
@@ -61,6 +61,7 @@ class Dlrm(Learner):
     SAMPLES_PER_STEP = 128
     EPOCHS = 6
     RATE = 4.0
+    ADAPTIVE_RATE = 0.0025
     DENSE_RATE_RATIO = 0.1
     """A dense parameter has a gradient from every sample, where most rows have one from few."""
     INITIAL_SIGMA = 0.01
@@ -90,8 +91,11 @@ class Dlrm(Learner):
             mean, spread = data.dense.mean(axis=0, dtype=float), data.dense.std(axis=0, dtype=float)
         # Features are centred, and narrowed if wide. Widening a rare one would make it an outlier.
         self._mean, self._spread = np.array([mean, np.maximum(spread, 1)], np.float32)
-        if options.rate is None:
-            self.rate *= min(self.samples_per_step / self.SAMPLES_PER_STEP, 1)
+        scale = min(self.samples_per_step / self.SAMPLES_PER_STEP, 1)
+        if options.rate is None and not options.is_adaptive:
+            self.rate *= scale
+        # The dense parameters take plain SGD, whatever the tables take.
+        self._sgd_rate = self.RATE * scale if options.is_adaptive else None
         if len(self.tables) > _MOST_TABLES:
             raise InputError(f"{len(self.tables):,} tables; dlrm takes up to {_MOST_TABLES:,}")
         self._pairs = np.tril_indices(len(self.tables) + 1, -1)
@@ -106,7 +110,8 @@ class Dlrm(Learner):
         return self.rate * (1 - step / self.steps)
 
     def dense_rate_at(self, step: int) -> float:
-        return self.rate_at(step) * self.DENSE_RATE_RATIO
+        rate = self._sgd_rate * (1 - step / self.steps) if self._sgd_rate else self.rate_at(step)
+        return rate * self.DENSE_RATE_RATIO
 
     def batches(self, step: int) -> list[Batch]:
         if isinstance(self._source, _Clicks):
@@ -120,7 +125,7 @@ class Dlrm(Learner):
         below, vectors, above = self._forward(features, bags, dense)
         logits = above[-1][:, 0]
         loss = (np.logaddexp(0, logits) - clicked * logits).sum() / self.samples_per_step
-        slope = (expit(logits) - clicked)[:, None] / self.samples_per_step
+        slope = (_sigmoid(logits) - clicked)[:, None] / self.samples_per_step
 
         bottom, top = np.split(dense, [self._bottom.size])
         for_inputs, for_top = self._top.backward(top, above, slope)
@@ -137,17 +142,14 @@ class Dlrm(Learner):
         return self.batch * (6 * len(self.initial_dense) + 4 * interaction)
 
     def evaluate(self, rows: RowSource, dense: Floats) -> dict[str, float | None]:
-        from sklearn.metrics import roc_auc_score  # slow to import, and only needed here
-
         test = self._test
         if test is None and not isinstance(self._source, _Clicks):
             test = self._made_up(self._source, self.steps, 1024)
         if test is None:
             return {"auc": None, "accuracy": None}
         logits = np.concatenate([self._logits(batch, rows, dense) for batch in test.pieces()])
-        has_both = test.clicked.min() != test.clicked.max()
         return {
-            "auc": float(roc_auc_score(test.clicked, logits)) if has_both else None,
+            "auc": auc(test.clicked, logits),
             "accuracy": float(np.mean((logits > 0) == test.clicked)),
         }
 
@@ -181,4 +183,12 @@ class Dlrm(Learner):
         first = trace.tables[0]
         owners = np.repeat(np.arange(count), np.diff(first.offsets))
         logits = features[:, 0] + np.bincount(owners, first.indices % 2 * 2 - 1, count)
-        return _Clicks(Samples(trace), features, (random.random(count) < expit(logits)).view("u1"))
+        return _Clicks(
+            Samples(trace), features, (random.random(count) < _sigmoid(logits)).view("u1")
+        )
+
+
+def _sigmoid(logits: NDArray[Any]) -> Any:
+    from scipy.special import expit  # slow to import, and no other learner needs it
+
+    return expit(logits)

@@ -36,7 +36,11 @@ class Lookup(Learner):
             samples = probe.count
             batch = options.batch or min(self._batch_for(probe), -(-samples // options.devices))
         super().__init__(replace(options, batch=max(batch, 1)), samples)
-        self.tables = tuple(Table(f"table{n}", rows) for n, rows in enumerate(probe.rows))
+        names = [name or f"table{n}" for n, name in enumerate(probe.names)]
+        self.tables = tuple(map(Table, names, probe.rows))
+        if options.dim is None and any(probe.dims):  # a recorded trace knows its tables' widths
+            self.table_dims = [dim or self.dim for dim in probe.dims]
+            self.dim = max(self.table_dims)
 
     def batches(self, step: int) -> list[Batch]:
         places = np.arange(self.samples_per_step).reshape(self.devices, self.batch)

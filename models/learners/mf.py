@@ -37,6 +37,7 @@ class MatrixFactorisation(Learner):
     SAMPLES_PER_STEP = 1024
     EPOCHS = 20
     RATE = 0.02
+    ADAPTIVE_RATE = 0.05
     INITIAL_SIGMA = 0.05
     L2 = 0.1
     # A row's gradients in a step add up, and overshoot once rate × count passes 2.
@@ -52,7 +53,7 @@ class MatrixFactorisation(Learner):
         self._mean = float(data.rating.mean(dtype=np.float64))
         self._spread = float(data.rating.std(dtype=np.float64)) or 1.0
         self.constants = {"mean": self._mean, "spread": self._spread}
-        if options.rate is None:
+        if options.rate is None and not options.is_adaptive:
             hottest = max(np.bincount(data.user).max(), np.bincount(data.item).max())
             count = float(hottest) * self.samples_per_step / self.samples
             self.rate = min(self.RATE, self._MOST_RATE_TIMES_COUNT / count)

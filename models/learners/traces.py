@@ -14,6 +14,8 @@ class Bags(Protocol):
     indices: Ints
     offsets: Ints
     weights: Floats | None
+    name: str | None
+    dim: int | None
 
 
 class Trace(Protocol):
@@ -33,6 +35,7 @@ class Samples:
     def __init__(self, trace: Trace) -> None:
         tables = trace.tables
         self.rows = [table.rows for table in tables]
+        self.names, self.dims = [table.name for table in tables], [table.dim for table in tables]
         self.count = len(tables[0].offsets) - 1
         first_keys = np.cumsum([0, *self.rows[:-1]])
         self._all = join(

@@ -4,7 +4,6 @@ from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from nearmem.models.learners.base import (
     Batch,
@@ -40,6 +39,7 @@ class TransE(Learner):
     SAMPLES_PER_STEP = 512
     EPOCHS = 16
     RATE = 0.15
+    ADAPTIVE_RATE = 0.3
     INITIAL_SIGMA = 0.1
     NEGATIVES = 64
 
@@ -107,6 +107,8 @@ def filtered_ranks(
     asked: Ints, known: Ints, entities: Floats, relations: Floats
 ) -> NDArray[np.float64]:
     """The rank of each asked tail among entities that are no known tail. Ties count half."""
+    from scipy import sparse  # slow to import, and only needed here
+
     pairs, pair_of_known = np.unique(
         known[:, 0] * len(relations) + known[:, 1], return_inverse=True
     )

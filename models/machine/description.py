@@ -1,13 +1,22 @@
 """The whole machine."""
 
+import math
+from typing import Self
+
+from pydantic import model_validator
+
+from nearmem.models.machine.cxl import CxlConfig
 from nearmem.models.machine.device import DeviceConfig
 from nearmem.models.machine.dma import DmaConfig
 from nearmem.models.machine.dpu import DpuConfig
 from nearmem.models.machine.dram import DramConfig
+from nearmem.models.machine.energy import EnergyConfig
 from nearmem.models.machine.host import HostConfig
 from nearmem.models.machine.pcie import PcieConfig
 from nearmem.models.machine.pool import PoolConfig
 from nearmem.models.machine.section import Section
+
+_SOCKET_GIB = 4096  # sixteen modules of 256 GiB, two on each of eight channels
 
 
 class Machine(Section):
@@ -17,6 +26,44 @@ class Machine(Section):
     dpu: DpuConfig = DpuConfig()
     pool: PoolConfig = PoolConfig()
     dram: DramConfig = DramConfig()
+    cxl: CxlConfig = CxlConfig()
     dma: DmaConfig = DmaConfig()
     pcie: PcieConfig = PcieConfig()
     device: DeviceConfig = DeviceConfig()
+    energy: EnergyConfig = EnergyConfig()
+
+    @model_validator(mode="after")
+    def _give_the_host_its_dram(self) -> Self:
+        if self.host.same_dram:
+            gb_per_s = self.dram.peak_gb_per_s * (1 - self.dram.t_rfc / self.dram.t_refi)
+            if self.cxl.enabled:
+                gb_per_s = min(gb_per_s, self.cxl.gb_per_s)
+            host = self.host.model_copy(update={"memory_gb_per_s": gb_per_s})
+            object.__setattr__(self, "host", host)  # the model is frozen to everyone else
+        return self
+
+    @property
+    def ranks(self) -> int:
+        """The machine's own ranks, which are the default of `--ranks`."""
+        step = self.dram.channels * self.pool.ranks_per_unit
+        return math.ceil(self.dram.ranks / step) * step
+
+    def capacity_remark(self, table_bytes: float, ranks: int | None = None) -> list[str]:
+        """A sentence for the verdict if the tables do not fit in host memory, or else none.
+
+        `ranks` is the run's number of ranks, where it may differ from the machine's own.
+        """
+        if self.host.memory_gib:
+            held_gib, holder = self.host.memory_gib, "that this host has (host.memory_gib)"
+        elif self.host.same_dram:
+            ranks = ranks or self.ranks
+            held_gib = ranks * self.dram.rank_gib
+            holder = f"that this host has in {ranks} rank{'s' * (ranks > 1)}"
+        else:
+            held_gib, holder = _SOCKET_GIB, "that one socket can take"
+        if (table_gib := table_bytes / 2**30) <= held_gib:
+            return []
+        return [
+            f"The tables take {table_gib:,.1f} GiB and do not fit in the {held_gib:,.10g} GiB "
+            f"{holder}; the figures assume that they do."
+        ]

@@ -22,6 +22,9 @@ class DeviceConfig(Section):
     measured_step_us: float = Field(0, ge=0, le=1e9)
     """One step's compute time as you measured it, without communication. Above 0, it replaces
     the roofline and the 500 µs that the lookup learner assumes."""
+    transfer_us: float = Field(0, ge=0, le=1e6)
+    """Software time of each call that starts transfers. A call takes all that a device has been
+    given by then. The default leaves it out, and the GPU presets take it from measurements."""
     peer_to_peer: bool = True
     """Whether one device can reach another's memory. Without it, a run of the p2p policy is
     marked as one that this machine could not make."""

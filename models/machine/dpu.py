@@ -4,17 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from nearmem.models.machine.section import Section
-
-_GATEWARE_KEYS = (
-    "tasklets",
-    "iram_kib",
-    "wram_kib",
-    "mram_kib",
-    "multiplier",
-    "sigmoid",
-    "dma_setup_cycles",
-)
+from nearmem.models.machine.section import Section, outside_rtl
 
 
 def _as_number(value: Any) -> Any:
@@ -24,7 +14,7 @@ def _as_number(value: Any) -> Any:
 class DpuConfig(Section):
     """The DPU. Its defaults are UPMEM's (Gómez-Luna et al., arXiv 2105.03814, "PrIM")."""
 
-    clock_mhz: float = Field(350, ge=1, le=5000)
+    clock_mhz: float = outside_rtl(350, ge=1, le=5000)
     """Clock of the pipeline."""
     tasklets: int = Field(24, ge=1, le=32)
     """Hardware threads. Each issues at most once in 11 cycles, so 11 fill the pipeline."""
@@ -38,41 +28,58 @@ class DpuConfig(Section):
     """Operand bits of the multiplier: 8, or 32 to add RISC-V's full multiplications."""
     sigmoid: Literal["lut", "software"] = "lut"
     """Where the sigmoid is: lut, in the pipeline, or software, which gives the same bits."""
+    extended_isa: bool = False
+    """Adds what UPMEM's instructions do and RV32I's do not: 64-bit loads and stores, a carry,
+    scaled indices, and steps of one bit, from which `*` and `/` are then built."""
+    locks: Annotated[Literal[32, 256], BeforeValidator(_as_number)] = 32
+    """Hardware locks: 32, or 256 as UPMEM has."""
+    lock_keeps_turn: bool = False
+    """A tasklet that sleeps at a lock keeps its turn to issue, which then goes unused."""
+    dma_slot_bytes: Annotated[Literal[0, 4, 8], BeforeValidator(_as_number)] = 0
+    """A DMA takes one issue slot from the tasklets for every 4 or 8 bytes, or with 0, none."""
     dma_setup_cycles: int = Field(14, ge=0, le=63)
     """The part of a DMA's latency that overlaps with other tasklets' DMAs. Fitted to UPMEM."""
 
-    bank_read_cycles: int = Field(39, ge=1, le=10_000)
+    bank_read_cycles: int = outside_rtl(39, ge=1, le=10_000)
     """From a burst's address to its first word read. Fitted to UPMEM."""
-    bank_write_cycles: int = Field(22, ge=1, le=10_000)
+    bank_write_cycles: int = outside_rtl(22, ge=1, le=10_000)
     """From a burst's address to its first word written. Fitted to UPMEM."""
-    bank_cycles_per_word: int = Field(2, ge=1, le=64)
+    bank_cycles_per_word: int = outside_rtl(2, ge=1, le=64)
     """Cycles for each 4 bytes of a burst (PrIM: 2 bytes a cycle)."""
-    bank_refresh_interval_ns: float = Field(7800, ge=100, le=1e9)
+    bank_refresh_interval_ns: float = outside_rtl(7800, ge=100, le=1e9)
     """Time from one refresh of the bank to the next (DDR4's tREFI)."""
-    bank_refresh_ns: float = Field(350, ge=0, le=10_000)
+    bank_refresh_ns: float = outside_rtl(350, ge=0, le=10_000)
     """Time for which a refresh blocks the bank (DDR4's tRFC at 8 Gb)."""
 
-    dpus_per_rank: int = Field(64, ge=1, le=4096)
+    dpus_per_rank: int = outside_rtl(64, ge=1, le=4096)
     """DPUs that share one rank's bus. Ranks transfer side by side."""
-    launch_us: float = Field(250, ge=0, le=1e6)
+    ranks_per_socket: int = outside_rtl(0, ge=0, le=4096)
+    """Ranks that share one CPU, which is filled before the next. With 0, all share one."""
+    cold_kib: float = outside_rtl(0, ge=0, le=2**20)
+    """How much of each DPU's buffer the host moves before it streams at its full rate."""
+    launch_us: float = outside_rtl(250, ge=0, le=1e6)
     """Host time to start a rank and to notice that it has stopped. Fitted to UPMEM."""
-    rank_setup_us: float = Field(9, ge=0, le=1e6)
+    rank_setup_us: float = outside_rtl(9, ge=0, le=1e6)
     """Host time for each rank that a transfer or a launch involves. Fitted to UPMEM."""
-    to_dpu_latency_us: float = Field(60, ge=0, le=1e6)
+    to_dpu_latency_us: float = outside_rtl(60, ge=0, le=1e6)
     """Fixed time of a transfer to the DPUs. Fitted to UPMEM, as are the next two."""
-    to_rank_gb_per_s: float = Field(10.8, ge=1e-6, le=1e6)
+    to_rank_gb_per_s: float = outside_rtl(10.8, ge=1e-6, le=1e6)
     """Bandwidth into one rank."""
-    to_all_gb_per_s: float = Field(39, ge=1e-6, le=1e6)
-    """Rate at which the host lays out bytes for the ranks, all of which share it."""
-    to_one_gb_per_s: float = Field(0.33, ge=1e-6, le=1e6)
+    to_all_gb_per_s: float = outside_rtl(39, ge=1e-6, le=1e6)
+    """Rate at which the host lays out bytes for the ranks, shared by those of one CPU."""
+    to_cold_gb_per_s: float = outside_rtl(14.4, ge=1e-6, le=1e6)
+    """Rate of the further work on the first `cold_kib` for each DPU. Fitted to UPMEM."""
+    to_one_gb_per_s: float = outside_rtl(0.33, ge=1e-6, le=1e6)
     """Bandwidth into one DPU (PrIM)."""
-    from_dpu_latency_us: float = Field(150, ge=0, le=1e6)
+    from_dpu_latency_us: float = outside_rtl(150, ge=0, le=1e6)
     """Fixed time of a transfer from the DPUs. Fitted to UPMEM, as are the next two."""
-    from_rank_gb_per_s: float = Field(3.5, ge=1e-6, le=1e6)
+    from_rank_gb_per_s: float = outside_rtl(3.5, ge=1e-6, le=1e6)
     """Bandwidth out of one rank."""
-    from_all_gb_per_s: float = Field(9.7, ge=1e-6, le=1e6)
-    """Rate at which the host reassembles bytes from the ranks, all of which share it."""
-    from_one_gb_per_s: float = Field(0.12, ge=1e-6, le=1e6)
+    from_all_gb_per_s: float = outside_rtl(9.7, ge=1e-6, le=1e6)
+    """Rate at which the host reassembles bytes from the ranks, shared by those of one CPU."""
+    from_cold_gb_per_s: float = outside_rtl(6.5, ge=1e-6, le=1e6)
+    """Rate of the further work on the first `cold_kib` from each DPU. Fitted to UPMEM."""
+    from_one_gb_per_s: float = outside_rtl(0.12, ge=1e-6, le=1e6)
     """Bandwidth out of one DPU (PrIM)."""
 
     @model_validator(mode="after")
@@ -92,7 +99,3 @@ class DpuConfig(Section):
     @property
     def mram_bytes(self) -> int:
         return self.mram_kib * 1024
-
-    def gateware(self) -> "DpuConfig":
-        """The same RTL, with all other keys at their defaults: a change to those needs no build."""
-        return DpuConfig(**{key: getattr(self, key) for key in _GATEWARE_KEYS})

@@ -8,20 +8,24 @@ from nearmem.models.errors import InputError
 from nearmem.models.machine.section import Section
 
 BURST_BYTES = 64
-BURST_CYCLES = 4
 MAX_RANKS = 256
 
 
 class DramConfig(Section):
-    """DDR4 behind the pooling units, and behind the host that they are compared with. Timings
-    are in DRAM clock cycles. The defaults are DDR4-2400 17-17-17 of 8 Gb x8 chips (JESD79-4),
-    with the controller of DRAMsim3."""
+    """The DRAM behind the pooling units, and behind the host that they are compared with.
+    Timings are in DRAM clock cycles. The defaults are DDR4-2400 17-17-17 of 8 Gb x8 chips
+    (JESD79-4), with the controller of DRAMsim3."""
 
     mt_per_s: float = Field(2400, ge=100, le=20000)
-    """Millions of 8 B transfers a second: twice the clock."""
+    """Millions of transfers a second: twice the clock."""
+    burst_length: int = Field(8, ge=2, le=64, multiple_of=2)
+    """Transfers in a 64 B burst: 8 on DDR4's 64 bits, 16 on DDR5's 32, and 4 on HBM2's 128."""
     channels: int = Field(1, ge=1, le=64)
-    """Memory channels, over which the ranks are spread evenly."""
-    rank_gib: float = Field(8, gt=0, le=16384)
+    """Data buses, over which the ranks are spread evenly. A DDR5 module has two."""
+    ranks: int = Field(8, ge=1, le=MAX_RANKS)
+    """Ranks on all channels together, unless --ranks says otherwise. The number is rounded up
+    until every channel has equally many pooling units."""
+    rank_gib: float = Field(8, ge=1e-9, le=16384)
     """What a rank holds. Placement replicates tables only within it. Larger tables are still
     simulated, with the same timing, and the result says that they would not fit."""
     bank_groups: int = Field(4, ge=1, le=8)
@@ -30,6 +34,8 @@ class DramConfig(Section):
     """Banks in a group."""
     page_bytes: int = Field(8192, ge=64, le=65536, multiple_of=BURST_BYTES)
     """Size of a bank's open row, over all chips of a rank."""
+    row_command_bus: bool = False
+    """Whether activates and precharges have a command bus of their own, as in HBM."""
     cl: int = Field(17, ge=1, le=200)
     """From a read to its data."""
     cwl: int = Field(12, ge=1, le=200)
@@ -46,10 +52,12 @@ class DramConfig(Section):
     """Between activates in one bank group."""
     t_faw: int = Field(26, ge=1, le=400)
     """The window in which a rank takes at most four activates."""
-    t_ccd_s: int = Field(4, ge=BURST_CYCLES, le=100)
+    t_ccd_s: int = Field(4, ge=1, le=100)
     """Between reads, or writes, in different bank groups."""
-    t_ccd_l: int = Field(6, ge=BURST_CYCLES, le=100)
+    t_ccd_l: int = Field(6, ge=1, le=100)
     """Between reads, or writes, in one bank group."""
+    t_ccd_l_wr: int = Field(0, ge=0, le=400)
+    """Between writes in one bank group, where that is longer than t_ccd_l, as in DDR5."""
     t_wtr_s: int = Field(3, ge=0, le=100)
     """From the end of write data to a read in another bank group."""
     t_wtr_l: int = Field(9, ge=0, le=100)
@@ -81,6 +89,8 @@ class DramConfig(Section):
         ):
             if getattr(self, short) > getattr(self, long):
                 raise ValueError(f"{short} must not exceed {long}")
+        if self.t_ccd_s < self.burst_cycles:
+            raise ValueError(f"t_ccd_s must be at least {self.burst_cycles}, half of burst_length")
         least = 2 * (self.t_rfc + self.t_ras + self.t_rp + self.t_faw)
         if self.t_refi < least:
             raise ValueError(f"t_refi leaves no time between refreshes; expected {least} or more")
@@ -91,12 +101,21 @@ class DramConfig(Section):
         return 2e6 / self.mt_per_s
 
     @property
+    def burst_cycles(self) -> int:
+        return self.burst_length // 2
+
+    @property
     def burst_ps(self) -> float:
         """The time for which 64 B occupy a data bus."""
-        return BURST_CYCLES * self.cycle_ps
+        return self.burst_cycles * self.cycle_ps
+
+    @property
+    def peak_gb_per_s(self) -> float:
+        """The rate of all channels together."""
+        return self.channels * BURST_BYTES * self.mt_per_s / self.burst_length / 1000
 
     def units(self, ranks: int, ranks_per_unit: int = 1) -> int:
-        """The pooling units that `ranks` in all make. Unit u is on channel u % channels."""
+        """The number of pooling units on so many ranks. Unit u is on channel u % channels."""
         step = self.channels * ranks_per_unit
         if not 1 <= ranks <= MAX_RANKS:
             raise InputError(f"{ranks} ranks: expected 1 to {MAX_RANKS}")

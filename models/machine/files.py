@@ -1,24 +1,36 @@
 """Machine descriptions from presets, files and `--set`, and back to TOML."""
 
 import os
+import re
+import reprlib
 import textwrap
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import tomlkit
+import numpy as np
 from pydantic import ValidationError
 
 from nearmem.models.errors import InputError
 from nearmem.models.machine.description import Machine
+from nearmem.models.machine.section import Section
 from nearmem.models.text import flattened, read_toml, unknown
 
 FORMAT = 1
 _PRESETS = Path(__file__).parent / "presets"
+_DEFAULT = Machine()
+_HOST_BANDWIDTH = "host.memory_gb_per_s"
 
-MachineSource = Machine | str | os.PathLike[str] | None
+MachineSource = Machine | str | os.PathLike[str] | Mapping[str, object] | None
 Settings = Mapping[str, object] | Iterable[str]
+
+
+class _Setting(NamedTuple):
+    key: str
+    value: object
+    place: str = ""
+    """The file and line that it comes from, if any."""
 
 
 def presets() -> dict[str, str]:
@@ -32,21 +44,49 @@ def presets() -> dict[str, str]:
 def load_machine(source: MachineSource = None, settings: Settings = ()) -> Machine:
     """The machine named by `source`, with `settings` applied.
 
-    `source` is a Machine, a preset's name or a TOML file; a file needs only the keys that it
-    changes. `settings` maps `section.key` to a value, or lists `section.key=value` texts.
+    `source` is a Machine, a preset's name, a TOML file, or a dict of keys, nested or dotted.
+    Presets and files combine, as in "server,rtx4090": each changes only the keys that it names,
+    and the last one wins. `settings` is such a dict too, or lists `section.key=value` texts.
     """
-    machine = source if isinstance(source, Machine) else _from_file(source or "default")
-    return _changed(machine, settings if isinstance(settings, Mapping) else _parse(settings))
+    start, layers = _DEFAULT, []
+    if isinstance(source, Machine):
+        start = source
+    elif isinstance(source, Mapping):
+        layers.append(_from_dict(source))
+    elif isinstance(source, str | os.PathLike):
+        layers += [layer for path in machine_files(source) for layer in _from_file(path)]
+    elif source is not None:
+        raise InputError(
+            f"machine = {reprlib.repr(source)}: expected a preset's name, a TOML file, "
+            "a dict of keys or a Machine"
+        )
+    layers.append(_from_dict(settings) if isinstance(settings, Mapping) else _parse(settings))
+    return _changed(start, layers)
+
+
+def machine_files(source: str | os.PathLike[str]) -> list[Path]:
+    """The files that `--machine` names, in order. A preset is one of the package's own."""
+    text = os.fspath(source) or "default"
+    if os.path.isfile(text):  # noqa: PTH113 (it never raises)
+        return [Path(text)]
+    if "," in text and isinstance(source, str):
+        names = [name.strip() for name in text.split(",")]
+        return [path for name in names if name for path in machine_files(name)]
+    return [Path(text) if text.lower().endswith(".toml") else _preset(text)]
 
 
 def machine_toml(machine: Machine) -> str:
     """A file that describes `machine`, with every key explained."""
+    import tomlkit  # no run needs it
+
     lines = [f"format = {FORMAT}"]
     for name, section in machine:
         lines += ["", *_comment(type(section).__doc__), f"[{name}]"]
         for key, field in type(section).model_fields.items():
             lines += _comment(field.description)
-            lines.append(f"{key} = {tomlkit.item(getattr(section, key)).as_string()}")
+            is_derived = f"{name}.{key}" == _HOST_BANDWIDTH and machine.host.same_dram
+            value = tomlkit.item(getattr(section, key)).as_string()
+            lines.append(f"{'# ' * is_derived}{key} = {value}")
     return "\n".join(lines) + "\n"
 
 
@@ -54,31 +94,47 @@ def _comment(text: str | None) -> list[str]:
     return [f"# {line}" for line in textwrap.wrap(" ".join((text or "").split()), 96)]
 
 
-def _from_file(source: str | os.PathLike[str]) -> Machine:
-    path, name = Path(source), os.fspath(source).lower()
-    if not path.is_file():
-        if name in presets():
-            path = _PRESETS / f"{name}.toml"
-        elif path.suffix.lower() != ".toml":
-            raise unknown("machine preset", name, presets())
+def _preset(name: str) -> Path:
+    if name.lower() not in presets():
+        raise unknown("machine preset", name.lower(), presets())
+    return _PRESETS / f"{name.lower()}.toml"
+
+
+def _from_file(path: Path) -> list[list[_Setting]]:
+    """The settings of the preset that the file extends, if any, and then its own."""
     file = read_toml(path)
     file.take_format(FORMAT)
-    settings = dict(flattened(file.values))
-    try:
-        return _changed(Machine(), settings)
-    except InputError as error:
-        blamed = [key for key in settings if str(error).startswith(f"{key} =")]
-        blamed = [key for key in settings if f"key {key!r}" in str(error)] or blamed
-        raise InputError(f"{file.at(blamed[0]) if blamed else path}: {error}") from None
+    layers = []
+    if "extends" in file.values:
+        try:
+            layers = _from_file(_preset(str(file.values.pop("extends"))))
+        except InputError as error:
+            raise InputError(f"{file.at('extends')}: {error}") from None
+    return [*layers, [_Setting(key, value, file.at(key)) for key, value in flattened(file.values)]]
 
 
-def _parse(texts: Iterable[str]) -> dict[str, object]:
-    settings: dict[str, object] = {}
+def _from_dict(table: Mapping[Any, object], prefix: str = "") -> list[_Setting]:
+    settings = []
+    for key, value in table.items():
+        if isinstance(value, Section):
+            value = value.model_dump()
+        if isinstance(value, Mapping):
+            settings += _from_dict(value, f"{prefix}{key}.")
+        elif (prefix, key) != ("", "format") or value != FORMAT:
+            plain = value.item() if isinstance(value, np.generic) else value
+            settings.append(_Setting(f"{prefix}{key}", plain))
+    return settings
+
+
+def _parse(texts: object) -> list[_Setting]:
+    if isinstance(texts, str) or not isinstance(texts, Iterable):
+        texts = [] if texts is None else [texts]
+    settings = []
     for text in texts:
-        key, equals, value = (part.strip() for part in text.partition("="))
+        key, equals, value = (part.strip() for part in str(text).partition("="))
         if not equals:
             raise InputError(f"cannot set {text!r}: expected section.key=value")
-        settings[key] = _value(value)
+        settings.append(_Setting(key, _value(value)))
     return settings
 
 
@@ -89,27 +145,52 @@ def _value(text: str) -> object:
         return text  # a bare word, such as `software`
 
 
-def _changed(machine: Machine, settings: Mapping[str, object]) -> Machine:
+def _changed(machine: Machine, layers: Iterable[list[_Setting]]) -> Machine:
     sections: dict[str, dict[str, Any]] = machine.model_dump()
-    known = [f"{name}.{key}" for name, section in sections.items() for key in section]
-    for name, value in settings.items():
-        if name.lower() not in known:
-            raise unknown("machine key", name, known)
-        section, key = name.lower().split(".")
-        if isinstance(value, str) and not isinstance(sections[section][key], str):
-            value = _value(value.lower())  # a number or a switch, in quotes
-        if isinstance(value, bool) and not isinstance(sections[section][key], bool):
-            raise InputError(f"{name} = {str(value).lower()}: this key is not a switch")
-        sections[section][key] = value.lower() if isinstance(value, str) else value
+    places: dict[str, str] = {}
+    for layer in layers:
+        if any(setting.key.lower() == _HOST_BANDWIDTH for setting in layer):
+            sections["host"]["same_dram"] = False
+        for name, value, place in layer:
+            try:
+                _assign(sections, name, value)
+            except InputError as error:
+                raise InputError(_placed(place, str(error))) from None
+            places.pop(name.lower(), None)
+            places[name.lower()] = place
     try:
         return Machine.model_validate(sections)
     except ValidationError as error:
-        raise InputError("; ".join(_describe(each) for each in error.errors())) from None
+        problems = (_placed(_blamed(each, places), _describe(each)) for each in error.errors())
+        raise InputError("; ".join(problems)) from None
+
+
+def _assign(sections: dict[str, dict[str, Any]], name: str, value: object) -> None:
+    section, _, key = name.lower().partition(".")
+    if key not in sections.get(section, ()):
+        raise unknown("machine key", name, dict(flattened(sections)))
+    default = getattr(getattr(_DEFAULT, section), key)
+    if isinstance(value, str) and not isinstance(default, str):
+        value = _value(value.lower())  # a number or a switch, in quotes
+    if isinstance(value, bool) and not isinstance(default, bool):
+        raise InputError(f"{name} = {str(value).lower()}: this key is not a switch")
+    sections[section][key] = value.lower() if isinstance(value, str) else value
+
+
+def _blamed(problem: Mapping[str, Any], places: Mapping[str, str]) -> str:
+    """Where the bad key was set. If two keys conflict, it is the one that was set last."""
+    section, *keys = problem["loc"]
+    named = {f"{section}.{key}" for key in keys[:1] or re.findall(r"\w+", problem["msg"])}
+    return next((places[key] for key in reversed(list(places)) if key in named), "")
+
+
+def _placed(place: str, message: str) -> str:
+    return f"{place}: {message}" if place else message
 
 
 def _describe(problem: Mapping[str, Any]) -> str:
     place = ".".join(map(str, problem["loc"][:2])) or "machine"
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    if isinstance(problem["input"], dict):
+    if len(problem["loc"]) < 2:
         return f"{place}: {reason}"
     return f"{place} = {problem['input']!r}: {reason}"

@@ -23,6 +23,8 @@ class PcieConfig(Section):
     """Largest payload of a write or a completion (MPS)."""
     max_read_bytes: TlpBytes = 512
     """Largest read request (MRRS)."""
+    extended_tags: bool = True
+    """Whether the host allows more than 32 reads in flight. Linux forbids it on some hosts."""
     latency_ns: float = Field(570, ge=20, le=1e5)
     """Round trip of a read, without its time on the wire. With this, a 64 B read on Gen3 x8
     takes the 600 ns that Neugebauer et al. measured (SIGCOMM 2018)."""

@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from nearmem.models.machine.section import Section
+from nearmem.models.machine.dram import BURST_BYTES
+from nearmem.models.machine.section import Section, outside_rtl
 
 
 class PoolConfig(Section):
@@ -12,9 +13,9 @@ class PoolConfig(Section):
 
     lanes: Literal[2, 4, 8, 16] = 16
     """FP32 multiply-add lanes: 2, 4, 8 or 16. Sixteen take one 64 B burst a cycle."""
-    clock_mhz: float = Field(300, ge=1, le=4000)
+    clock_mhz: float = outside_rtl(300, ge=1, le=4000)
     """The unit's clock. DDR4-2400 delivers 300 million bursts a second."""
-    ranks_per_unit: int = Field(1, ge=1, le=16)
+    ranks_per_unit: int = outside_rtl(1, ge=1, le=16)
     """With 1 each rank has a unit, as in RecNMP (Ke et al., ISCA 2020). With more, the unit is
     in the module's buffer chip, and its ranks share one data bus."""
     reads_in_flight: int = Field(256, ge=2, le=1024)
@@ -24,5 +25,16 @@ class PoolConfig(Section):
     """Size of the command buffer, in 64 B bursts."""
     result_bursts: int = Field(128, ge=16, le=1024)
     """Size of the result buffer, in 64 B bursts."""
+    rowwise_adagrad: bool = True
+    """Whether the unit has the hardware for row-wise AdaGrad. Without it, the unit applies only
+    SGD, and the host updates the rows for any other optimizer."""
+    cache_kib: Literal[0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096] = 0
+    """Size of the unit's cache of rows and gradients: a power of two up to 4096, or 0 for no
+    cache. RecNMP has 128."""
     address_bits: int = Field(40, ge=12, le=44)
     """Width of a byte address. This alone limits the size of a unit's tables."""
+
+    @property
+    def cache_lines(self) -> int:
+        """The 64 B bursts that the cache holds. It is no larger than the unit's address space."""
+        return min(self.cache_kib << 10, 1 << self.address_bits) // BURST_BYTES

@@ -1,6 +1,18 @@
 """What all sections of the machine description have in common."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+_OUTSIDE_RTL = {"outside_rtl": True}
+
+
+def outside_rtl(default: float, **bounds: Any) -> Any:
+    """A key in a block's section that only the models around the block read.
+
+    A change to it needs no new build. Every key without this mark reaches the RTL.
+    """
+    return Field(default, json_schema_extra={**_OUTSIDE_RTL}, **bounds)
 
 
 class Section(BaseModel):
@@ -9,3 +21,9 @@ class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    def gateware(self) -> Self:
+        """The same RTL, with the keys that lie outside it at their defaults."""
+        fields = type(self).model_fields.items()
+        outside = {key: f.default for key, f in fields if f.json_schema_extra == _OUTSIDE_RTL}
+        return self.model_copy(update=outside)

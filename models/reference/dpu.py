@@ -1,4 +1,4 @@
-"""The DPU's own arithmetic, bit for bit: the sigmoid and the narrow multiply."""
+"""The DPU's own arithmetic, bit for bit: the sigmoid, the narrow multiply and the steps."""
 
 import math
 
@@ -33,3 +33,26 @@ def narrow_product(
     left = int.from_bytes([a.to_bytes(4, "little")[a_byte]], signed=a_signed)
     right = int.from_bytes([b.to_bytes(4, "little")[b_byte]], signed=b_signed)
     return int(left * right * 256**shift_bytes % 2**32)
+
+
+def sum_with_carry(a: int, b: int, carry: int | None, *, subtracts: bool) -> tuple[int, int]:
+    """One word of a longer sum or difference, and its carry. The lowest word has no `carry`.
+
+    In a difference, a carry of 1 means that nothing was borrowed.
+    """
+    if subtracts:
+        difference = a - b - (carry == 0)
+        return difference % 2**32, int(difference >= 0)
+    total = a + b + (carry or 0)
+    return total % 2**32, total >> 32
+
+
+def multiply_step(total: int, a: int, b: int, bit: int) -> tuple[int, bool]:
+    """`total` plus what one bit of `b` adds to a * b, and whether `b` has no higher bit."""
+    return (total + a * (b & 2**bit)) % 2**32, b < 2 ** (bit + 1)
+
+
+def divide_step(rest: int, divisor: int) -> int:
+    """One step of restoring division, which leaves the quotient's next bit at the bottom."""
+    fits = 2 * rest >= divisor
+    return (2 * rest - fits * divisor + fits) % 2**32

@@ -7,7 +7,7 @@ from nearmem.models.machine import load_machine
 from nearmem.models.machine.dram import BURST_BYTES
 from nearmem.models.text import unknown
 from nearmem.models.units import seconds
-from nearmem.sims.native.pool.host import HostMemory
+from nearmem.sims.blocks.pool.native.host import HostMemory
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Stopwatch
 
@@ -21,10 +21,14 @@ def bench_dram(
     *,
     pattern: str = "read",
     row_bytes: int = 64,
-    ranks: int = 1,
+    ranks: int | None = None,
     in_flight: int | None = None,
 ) -> Result:
-    """Reads uniformly random aligned rows. `update` writes each burst back once it has come."""
+    """Reads uniformly random aligned rows. `update` writes each burst back once it has come.
+
+    By default there is one rank on each channel.
+    """
+    ranks = setup.machine.dram.channels if ranks is None else ranks
     if pattern not in PATTERNS:
         raise unknown("pattern", pattern, PATTERNS)
     if row_bytes % BURST_BYTES or not 0 < row_bytes <= _MAX_ROW_BYTES:
@@ -57,8 +61,10 @@ def bench_dram(
         },
         counters={name: counters[name] for name in ("activates", "dram_reads", "dram_writes")},
         wall_s=stopwatch.total_s,
-        modelled_parts=["DRAM and its controller"],
+        modelled_parts=["DRAM and its controller", *["CXL link"] * machine.cxl.enabled],
     )
     config = setup.config(pattern=pattern, row_bytes=row_bytes, ranks=ranks, in_flight=in_flight)
     verdict = f"Random {row_bytes} B rows get {gb_per_s:.1f} GB/s, which is {percent:.1f}% of peak."
+    if machine.cxl.enabled:
+        verdict += f" The CXL link carries at most {machine.cxl.gb_per_s:g} GB/s each way."
     return Result(command="bench dram", config=config, runs=[run], verdict=verdict)

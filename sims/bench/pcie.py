@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearmem.hdl.dma.interface import INDEX_BYTES, PITCH_BITS
-from nearmem.host_driver.blocks.dma import HOST, Dma, Rows
+from nearmem.host_driver.blocks.dma.api import HOST, Dma, Rows
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine, load_machine
+from nearmem.models.reference.comparison import require_same_bits
 from nearmem.models.text import unknown
-from nearmem.models.timing.pcie import link_gbps
+from nearmem.models.timing.dma.link import link_gbps
 from nearmem.models.units import seconds
-from nearmem.sims.dma import open_dma
-from nearmem.sims.result import Result, Run, require_same_bits
+from nearmem.sims.blocks.dma.open import dma_parts, open_dma
+from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Stopwatch
 
 DIRECTIONS = ("write", "read", "both")
@@ -52,13 +53,13 @@ def bench_pcie(
     ways = ("write", "read") if direction == "both" else (direction,)
     sent = {way: random.integers(256, size=(count, row_bytes), dtype=np.uint8) for way in ways}
 
-    with open_dma(setup, 1) as sim:
+    with open_dma(setup, 1) as dma:
         with (stopwatch := Stopwatch()).running():
-            targets = {way: _start(sim.dma, way, sent[way], random) for way in ways}
-            sim.dma.drain()
+            targets = {way: _start(dma, way, sent[way], random) for way in ways}
+            dma.drain()
         if setup.verifies:
-            require_same_bits("bench pcie", {way: sim.dma.read(targets[way]) for way in ways}, sent)
-        time_s = seconds(sim.dma.now_ps)
+            require_same_bits("bench pcie", {way: dma.read(targets[way]) for way in ways}, sent)
+        time_s = seconds(dma.now_ps)
         gbps = 8 * count * row_bytes / time_s / 1e9
         run = Run(
             name=direction,
@@ -66,14 +67,14 @@ def bench_pcie(
             verified=setup.verifies or None,
             time_s=time_s,
             breakdown_s={"transfer": time_s},
-            link_bytes=sim.dma.traffic.link_bytes,
+            link_bytes=dma.traffic.link_bytes,
             metrics={"gbps": gbps, "link_limit_gbps": ideal_gbps},
-            counters={"rows": count, **sim.counters()},
-            rtl_cycles=sim.rtl_cycles,
+            counters={"rows": count, **dma.counters()},
+            rtl_cycles=dma.rtl_cycles,
             wall_s=stopwatch.total_s,
-            bottleneck=_bottleneck(gbps / ideal_gbps, sim.counters()),
-            rtl_parts=sim.rtl_parts,
-            modelled_parts=sim.modelled_parts,
+            bottleneck=_bottleneck(gbps / ideal_gbps, dma.counters()),
+            rtl_parts=dma_parts(setup).rtl,
+            modelled_parts=dma_parts(setup).modelled,
         )
     verdict = (
         f"Rows of {row_bytes:,} B get {gbps:.4g} Gb/s{' each way' * (direction == 'both')} on "

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearmem.host_driver import progress
 from nearmem.host_driver.data.limits import require_memory
-from nearmem.host_driver.frugal.queue import NEVER, StepQueue
+from nearmem.host_driver.embedding.frugal.queue import NEVER, StepQueue
 from nearmem.models.errors import InputError, MismatchError
 from nearmem.models.learners.base import Ints
 from nearmem.sims.result import Result, Run

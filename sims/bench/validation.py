@@ -16,7 +16,7 @@ from nearmem.sims.setup import Setup, Stopwatch
 PARTS = {
     "dpu": "The DPU against UPMEM's hardware",
     "linear": "Training on DPUs against PIM-Opt",
-    "dram": "The DDR4 model against DRAMsim3",
+    "dram": "The DRAM model against DRAMsim3",
     "pool": "Pooling against published designs",
     "pcie": "The DMA engine against PCIe models and measurements",
     "frugal": "Embedding training against Frugal",

@@ -1,1 +1,1 @@
-"""One module a command: set the machine up, run a scheduler, verify, account."""
+"""One package for each command, with `settings`, `run`, `verify` and `summary`."""

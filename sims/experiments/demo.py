@@ -1,7 +1,9 @@
 """All three blocks and both schedulers, each beside its baseline, on data that needs no file."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -11,12 +13,14 @@ from nearmem.host_driver import progress
 from nearmem.host_driver.data import parse_generator
 from nearmem.host_driver.data.types import Labelled
 from nearmem.host_driver.linear.settings import Settings
-from nearmem.sims.experiments.embed import EmbedSettings, run_embed
-from nearmem.sims.experiments.linear import train_linear
-from nearmem.sims.experiments.pool import PoolJob, run_pool
+from nearmem.sims.blocks.pool.model.fit import without_adagrad
+from nearmem.sims.experiments.embed.run import run_embed
+from nearmem.sims.experiments.embed.settings import EmbedSettings
+from nearmem.sims.experiments.linear.run import train_linear
+from nearmem.sims.experiments.pool.run import PoolJob, run_pool
 from nearmem.sims.native.build import compile_together
-from nearmem.sims.report.quantities import scaled
-from nearmem.sims.result import Result, Run
+from nearmem.sims.report.verdicts import amount, speed
+from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 
 
@@ -26,8 +30,9 @@ class Job:
     data: str
     run: Callable[[Setup], Result]
     roles: dict[str, str]
-    """What each run does, for a newcomer. The first is the baseline."""
-    compare: Callable[[Run, Run], str]
+    """The runs to show, and what each does, for a newcomer. The last is the one that moves less."""
+    baselines: tuple[str, ...]
+    """It is compared with the fastest of these."""
 
 
 def _linear(setup: Setup) -> Result:
@@ -37,34 +42,25 @@ def _linear(setup: Setup) -> Result:
         Labelled(digits.data[rows], odd[rows], ("even", "odd"), "scikit-learn's digits")
         for rows in (~is_test, is_test)
     )
-    settings = Settings(dpus=8, epochs=4, batch=8)
+    settings = Settings(dpus=8, epochs=4, batch=8, local_steps="epoch")
     return train_linear(train, test, ("ga-sgd", "ma-sgd", "admm"), settings, setup)
 
 
 def _pool(setup: Setup) -> Result:
     trace = "zipf:alpha=0.9,rows=1e7,tables=8,bags=512,bag=80"
-    return run_pool(trace, PoolJob(ranks=8, dim=64), setup)
+    return run_pool(trace, PoolJob(dim=64), setup)
 
 
 def _embed(setup: Setup) -> Result:
-    job = EmbedSettings(policies=("bounce", "frugal"), devices=4, batch=2048, dim=32, steps=40)
-    return run_embed(parse_generator("zipf:alpha=0.9,rows=1e7", setup.seed), job, setup)
+    policies = "bounce", "pooled-bounce", "frugal", "prefetch"
+    job = EmbedSettings(policies=policies, devices=4, batch=256, dim=32, steps=12)
+    return run_embed(parse_generator("zipf:alpha=0.9,rows=1e7,tables=8", setup.seed), job, setup)
 
 
 def _join(setup: Setup) -> Result:
-    job = EmbedSettings(host_memory=("plain", "pool"), devices=4, batch=32, dim=32, steps=4)
-    return run_embed(parse_generator("mlperf:alpha=0,rows=1e6", setup.seed), job, setup)
-
-
-def _speed(baseline: Run, ours: Run) -> str:
-    ratio = (baseline.time_s or 0) / (ours.time_s or 1)
-    return f"{'and' if ratio > 1 else 'but'} runs {ratio:.1f}× as fast"
-
-
-def _waiting(baseline: Run, ours: Run) -> str:
-    before, after = (run.metrics["exposed_s"] or 0 for run in (baseline, ours))
-    change = "and waiting falls" if after < before else "but waiting grows"
-    return f"{change} from {scaled(before, 's')} to {scaled(after, 's')}"
+    ways = {"policies": ("frugal", "prefetch"), "host_memory": ("plain", "cpu", "pool")}
+    job = EmbedSettings(**cast(Any, ways), devices=4, batch=16, dim=32, steps=4)
+    return run_embed(parse_generator("mlperf:alpha=0,rows=4e7", setup.seed), job, setup)
 
 
 JOBS = {
@@ -74,31 +70,41 @@ JOBS = {
         _linear,
         {
             "ga-sgd": "gradients every batch",
-            "ma-sgd": "models every batch",
-            "admm": "models once an epoch",
+            "ma-sgd": "an average once an epoch",
+            "admm": "a consensus once an epoch",
         },
-        _speed,
+        ("ga-sgd", "ma-sgd"),
     ),
     "pool": Job(
-        "Add rows beside 8 DRAM ranks",
-        "generated: 8 tables of 10 M rows, 80 a bag",
+        "Add rows beside each DRAM rank",
+        "generated: 8 tables of 10 M rows, 80 Zipf keys a bag",
         _pool,
-        {"host": "ships every row", "near-memory": "ships one sum a bag"},
-        _speed,
+        {"host": "reads every row", "near-memory": "ships sums of rows"},
+        ("host",),
     ),
     "embed": Job(
-        "Train embeddings on 4 PCIe devices",
-        "generated: Zipf keys into 10 M rows",
+        "Train embeddings on 4 GPUs",
+        "generated: Zipf keys into 8 tables of 10 M rows",
         _embed,
-        {"bounce": "two hops, by the host", "frugal": "flushes early, one hop"},
-        _waiting,
+        {
+            "bounce": "two hops, by the host",
+            "pooled-bounce": "owners pool",
+            "frugal": "flushes early, one hop",
+            "prefetch": "also fetches early",
+        },
+        ("bounce", "pooled-bounce"),
     ),
     "join": Job(
-        "Pool in the host's memory as well",
-        "generated: MLPerf's 26 bag sizes",
+        "Train tables too large for them",
+        "generated: MLPerf's 26 bag sizes, 133 GB",
         _join,
-        {"frugal": "fetches every row", "frugal+pool": "fetches one a bag"},
-        _waiting,
+        {
+            "prefetch": "fetches every row",
+            "prefetch+cpu": "the CPU pools",
+            "frugal+pool": "the units pool",
+            "prefetch+pool": "they start early",
+        },
+        ("frugal", "prefetch", "frugal+cpu", "prefetch+cpu"),
     ),
 }
 
@@ -106,8 +112,10 @@ JOBS = {
 def run_demo(setup: Setup) -> Result:
     """Runs are named `job/variant`."""
     # The slowest to compile goes first. The model engine needs them too, for its fit.
-    designs = [block_design(block, setup.machine) for block in ("pool", "dma", "dpu")]
-    compile_together(designs, setup.native)
+    designs = [
+        block_design(block, without_adagrad(setup.machine)) for block in ("pool", "dma", "dpu")
+    ]
+    compile_together(designs, setup.native, units=(setup.machine.ranks, 4, 8))
     runs, configs, shared = [], {}, setup.config()
     for number, (name, job) in enumerate(JOBS.items(), 1):
         with progress.task(f"{number} of {len(JOBS)}: {job.title}"):
@@ -120,8 +128,9 @@ def run_demo(setup: Setup) -> Result:
 
 
 def gain(result: Result, job: str) -> str:
-    """A job's last run against its first, in a sentence."""
-    first, *_, last = JOBS[job].roles
-    baseline, ours = result[f"{job}/{first}"], result[f"{job}/{last}"]
-    fewer = (baseline.link_bytes or 0) / (ours.link_bytes or 1)
-    return f"{last} moves {fewer:.1f}× fewer bytes, {JOBS[job].compare(baseline, ours)}."
+    """A job's last run against its fastest baseline, in a sentence."""
+    *_, last = JOBS[job].roles
+    best = min(JOBS[job].baselines, key=lambda name: result[f"{job}/{name}"].time_s or math.inf)
+    baseline, ours = result[f"{job}/{best}"], result[f"{job}/{last}"]
+    moved = amount(ours.link_bytes or 0, baseline.link_bytes or 0, "data")
+    return f"{last} is {speed(ours.time_s or 0, baseline.time_s or 0, best)}, and moves {moved}."

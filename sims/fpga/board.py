@@ -1,8 +1,8 @@
 """Opens the Bus of `--engine board`."""
 
 from nearmem.hdl.lib.interface import RegisterMap
-from nearmem.host_driver.blocks.uart import UartBus
-from nearmem.host_driver.blocks.uart_link import Link
+from nearmem.host_driver.blocks.uart.bus import UartBus
+from nearmem.host_driver.blocks.uart.link import Link
 from nearmem.models.errors import InputError
 
 

@@ -4,22 +4,39 @@ import os
 from pathlib import Path
 
 from nearmem.hdl.fpga.export import export_files
+from nearmem.hdl.fpga.wrappers import WRAPPERS
 from nearmem.hdl.lib.design import BLOCKS, block_design
+from nearmem.models.errors import InputError
 from nearmem.models.machine.files import MachineSource, load_machine
 from nearmem.models.text import unknown
 from nearmem.sims.fpga.folder import require_free, write_all
 
 
 def export(
-    block: str, out: str | os.PathLike[str], *, machine: MachineSource = None, force: bool = False
+    block: str,
+    out: str | os.PathLike[str],
+    *,
+    machine: MachineSource = None,
+    wrapper: str | None = None,
+    force: bool = False,
 ) -> list[Path]:
-    """Writes the Verilog, C header, register page, FuseSoC core, lint waivers and testbench.
+    """Writes the Verilog, C header and driver, register page, FuseSoC core and testbench.
 
+    A `wrapper` adds "litex" for the DPU or the pooling unit, or "ultrascale-plus" or "link-port"
+    for the DMA engine.
     Several blocks may share a folder. Without `force`, a file that differs is never replaced.
     """
     if block not in BLOCKS:
         raise unknown("block", block, BLOCKS)
-    texts = export_files(block_design(block, load_machine(machine)))
+    if wrapper is not None:
+        if wrapper not in (*WRAPPERS,):
+            raise unknown("wrapper", wrapper, WRAPPERS)
+        if block not in WRAPPERS[wrapper].blocks:
+            fitting = " or ".join(name for name, each in WRAPPERS.items() if block in each.blocks)
+            raise InputError(
+                f"the wrapper {wrapper} does not fit the {block}, which takes {fitting}"
+            )
+    texts = export_files(block_design(block, load_machine(machine)), wrapper)
     files = {name: text.encode() for name, text in texts.items()}
     if not force:
         require_free(Path(out), files)

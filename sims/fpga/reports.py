@@ -29,7 +29,7 @@ class CriticalPath:
 
 
 def read_area(statistics: Path) -> Area:
-    """From the output of Yosys's `stat -json`."""
+    """Reads the output of Yosys's `stat -json`."""
     cells: dict[str, int] = json.loads(statistics.read_bytes())["design"]["num_cells_by_type"]
 
     def total(weights: Mapping[str, int]) -> int:

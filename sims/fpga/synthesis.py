@@ -1,4 +1,4 @@
-"""From a block to a bitstream, through amaranth-boards, Yosys and nextpnr."""
+"""Builds a block into a bitstream, through amaranth-boards, Yosys and nextpnr."""
 
 import json
 import os

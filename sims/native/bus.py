@@ -2,7 +2,7 @@
 
 import ctypes
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "nm_stuck_unit": (_U32, _POINTER),
     "nm_run": (_INT, _POINTER, _U64, _INT),
     "nm_interrupts": (_INT, _POINTER, _POINTER),
-    "nm_words": (_INT, _POINTER, _U32, _INT, _U32, _POINTER, _SIZE),
+    "nm_words": (_INT, _POINTER, _POINTER, _SIZE, _INT, _U32, _POINTER, _SIZE, _POINTER),
     "nm_rows": (_INT, _POINTER, _U32, _INT, _U32, _POINTER, _SIZE, _POINTER, _SIZE),
     "nm_evaluated": (_U64, _POINTER),
     "nm_counters": (_INT, _POINTER, _U32),
@@ -72,7 +72,7 @@ class NativeBus(Bus):
     ) -> None:
         options = options or NativeOptions()
         self.units, self._design, self._watchdog_cycles = units, design, watchdog_cycles
-        self._library = load_library(simulator_library(design, world, options))
+        self._library = load_library(simulator_library(design, world, options, units))
         values = {
             **params,
             "period_ps": period_ps,
@@ -112,10 +112,18 @@ class NativeBus(Bus):
         return {name: int(count) for name, count in map(str.split, self._message().splitlines())}
 
     def read_words(self, unit: int, address: int, count: int) -> NDArray[np.uint32]:
-        return self._words(unit, False, address, np.empty(count, np.uint32))
+        return self.read_each([unit], address, count).reshape(-1)
 
     def write_words(self, unit: int, address: int, words: ArrayLike) -> None:
-        self._words(unit, True, address, np.ascontiguousarray(words, np.uint32))
+        self._words([unit], True, address, np.ascontiguousarray(words, np.uint32).reshape(1, -1))
+
+    def read_each(self, units: Sequence[int], address: int, count: int) -> NDArray[np.uint32]:
+        return self._words(units, False, address, np.empty((len(units), count), np.uint32))
+
+    def write_each(self, units: Sequence[int], address: int, rows: ArrayLike) -> None:
+        words = np.asarray(rows, np.uint32)
+        each = np.broadcast_to(words, (len(units), words.shape[-1]))
+        self._words(units, True, address, np.ascontiguousarray(each))
 
     def read_rows(
         self, unit: int, space: int, addresses: ArrayLike, row_bytes: int
@@ -132,6 +140,11 @@ class NativeBus(Bus):
 
     def advance(self, duration_ps: int) -> None:
         self._run(self.now_ps + duration_ps, stop_at_irq=False)
+
+    def settle(self) -> None:
+        """Lets units run on to rest or to an interrupt, as a `wait` without a deadline does."""
+        while self._check(self._library.nm_run(self._live, _NEVER, True)) == _Stop.PAUSED:
+            pass
 
     @property
     def _live(self) -> ctypes.c_void_p:
@@ -161,13 +174,15 @@ class NativeBus(Bus):
         return HangError(f"{self._design.name} {unit} {how}. Its state: {state}")
 
     def _words(
-        self, unit: int, is_write: bool, address: int, words: NDArray[np.uint32]
+        self, units: Sequence[int], is_write: bool, address: int, rows: NDArray[np.uint32]
     ) -> NDArray[np.uint32]:
-        access = self._library.nm_words
-        response = access(self._live, unit, is_write, address, words.ctypes.data, words.size)
-        if self._check(response):
+        array = _U32 * len(units)
+        responses, request = array(), (is_write, address, rows.ctypes.data, rows.shape[1])
+        status = self._library.nm_words(self._live, array(*units), len(units), *request, responses)
+        if self._check(status):
+            unit, response = next(pair for pair in zip(units, responses, strict=True) if pair[1])
             raise refused(unit, is_write, address, response)
-        return words
+        return rows
 
     def _rows(
         self, unit: int, is_write: bool, space: int, at: NDArray[np.uint64], rows: NDArray[np.uint8]

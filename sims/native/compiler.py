@@ -2,6 +2,7 @@
 
 import functools
 import os
+import platform
 import shlex
 import shutil
 from dataclasses import dataclass
@@ -22,8 +23,9 @@ class Compiler:
 
     @property
     def identity(self) -> str:
-        """All about the compiler that a cached build depends on."""
-        return shlex.join((self.version, *_FLAGS, *self.flags))
+        """All that a cached build depends on, of the compiler and the system that it builds for."""
+        system = platform.system(), platform.machine(), *platform.libc_ver()
+        return shlex.join((self.version, *system, *_FLAGS, *self.flags))
 
     def run(self, folder: Path, *arguments: str | Path) -> None:
         """Finds headers in `folder`. This compiler's `flags` override those among `arguments`."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-BACKENDS = ("verilator", "cxxrtl")
+BACKENDS = ("simd", "verilator", "cxxrtl")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Tape:
 @dataclass(frozen=True, kw_only=True)
 class NativeOptions:
     backend: str | None = None
-    """One of `BACKENDS`. Unset, it is `NEARMEM_BACKEND`, else Verilator if that is on PATH."""
+    """One of `BACKENDS`. Unset, it is `NEARMEM_BACKEND`, else the fastest for the run."""
     threads: int | None = None
     skip_idle: bool = True
     sanitize: bool = False

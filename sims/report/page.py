@@ -9,11 +9,13 @@ from typing import Any
 import jinja2
 
 from nearmem.sims.report import plots, sweeps, tables
+from nearmem.sims.report.opening import opening
 from nearmem.sims.report.plots import Plot
 from nearmem.sims.report.quantities import label
-from nearmem.sims.report.tables import RunJson, Table
+from nearmem.sims.report.tables import RunJson, TextTable
 
 _COUNTS_OF_PROGRESS = ("time_s", "epoch", "step")
+_MOST_BARS = 12
 
 
 @dataclass(frozen=True)
@@ -22,17 +24,19 @@ class Part:
 
     heading: str
     plots: list[Plot]
-    summary: Table | None
+    summary: TextTable | None
     remarks: list[str]
-    tables: list[Table]
+    tables: list[TextTable]
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
+    opening: dict[str, str]
     verdict: str
+    remarks: Sequence[str]
     parts: list[Part]
-    folded: list[Table]
+    folded: list[TextTable]
     """Shown only when the reader asks."""
 
 
@@ -49,13 +53,20 @@ def section(document: Mapping[str, Any]) -> Section:
         sweep = sweeps.Sweep(document)
         drawn, remarks = list(sweep.plots()), list(tables.provenance(sweep.one_run_of_each()))
         part = Part("", drawn, None, remarks, sweep.tables())
-        return Section(title, sweep.verdict(), [part], settings)
+        return Section(title, sweep.opening(), sweep.verdict(), sweep.remarks(), [part], settings)
     runs = document["runs"]
     facts = [{key: run.get(key) for key in ("engine", "rtl_cycles", "wall_s")} for run in runs]
     counters = [{**fact, **run.get("counters", {})} for fact, run in zip(facts, runs, strict=True)]
     digests = [{"digest": run.get("digest")} for run in runs]
     folded = [tables.by_run("Counters", runs, counters), tables.by_run("Digests", runs, digests)]
-    return Section(title, document.get("verdict", ""), list(_parts(document)), folded + settings)
+    return Section(
+        title,
+        opening([document["config"]]),
+        document.get("verdict", ""),
+        document.get("remarks", []),
+        list(_parts(document)),
+        folded + settings,
+    )
 
 
 def _parts(document: Mapping[str, Any]) -> Iterator[Part]:
@@ -66,11 +77,48 @@ def _parts(document: Mapping[str, Any]) -> Iterator[Part]:
         jobs.setdefault(job, []).append({**run, "name": variant})
     for number, (job, runs) in enumerate(jobs.items(), 1):
         shared = document.get("tables", {}) if number == len(jobs) else {}
-        drawn = list(_quality_plots(runs))
-        if bars := {r["name"]: r["breakdown_s"] for r in runs if any(r["breakdown_s"].values())}:
-            drawn.insert(0, plots.stacked_bars("Where the time went", "time_s", bars))
+        drawn = [*_breakdown_plots(runs), *_quality_plots(runs), *_plots_by_table(runs, shared)]
         details = list(tables.details({"runs": runs, "tables": shared}))
         yield Part(job, drawn, tables.summary(runs), list(tables.remarks(runs)), details)
+
+
+def _breakdown_plots(runs: Sequence[RunJson]) -> Iterator[Plot]:
+    def bars(key: str, without: str = "") -> dict[str, dict[str, float]]:
+        """A run that could not be made keeps its place, as an empty bar."""
+        found = {
+            run["name"]: {
+                part: size for part, size in run.get(key, {}).items() if size and part != without
+            }
+            for run in runs
+            if run.get("not_run") or any(run.get(key, {}).values())
+        }
+        return found if any(found.values()) else {}
+
+    if times := bars("breakdown_s"):
+        bounds = {run["name"]: each for run in runs if (each := run["metrics"].get("bound_s"))}
+        yield plots.stacked_bars(tables.title_of("time", runs), "time_s", times, bounds)
+    if (exposed := bars("breakdown_s", without="compute")) and exposed != times:
+        yield plots.stacked_bars("The same time, without the devices' compute", "time_s", exposed)
+    if energy := bars("energy_parts_j"):
+        yield plots.stacked_bars(tables.title_of("energy", runs), "energy_j", energy)
+
+
+def _plots_by_table(runs: Sequence[RunJson], shared: Mapping[str, Any]) -> Iterator[Plot]:
+    """Bars for the rows that describe each embedding table, the largest tables first."""
+    for whose, own in [("", shared), *((f" ({r['name']})", r.get("tables", {})) for r in runs)]:
+        for rows in (rows for title, rows in own.items() if title.startswith("By table")):
+            for key in tables.keys_of(rows) if len(rows) > 1 else ():
+                values = {
+                    f"table {row.get('table')}": row[key]
+                    for row in rows
+                    if isinstance(row.get(key), int | float) and row[key] > 0
+                }
+                if values and (key == "lookups" or key.endswith(("_s", "_share"))):
+                    largest = sorted(values, key=lambda name: -values[name])[:_MOST_BARS]
+                    title = f"{_capital(label(key))} by table{whose}"
+                    title += f", the {_MOST_BARS} largest" * (len(values) > _MOST_BARS)
+                    bars = {name: {"lookup": values[name]} for name in largest}
+                    yield plots.stacked_bars(title, key, bars, legend=False)
 
 
 def _quality_plots(runs: Sequence[RunJson]) -> Iterator[Plot]:
@@ -94,8 +142,8 @@ def _capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def _listing(title: str, settings: Mapping[str, Any]) -> Table:
-    return Table(title, ["key", "value"], [list(row) for row in _flattened(settings)])
+def _listing(title: str, settings: Mapping[str, Any]) -> TextTable:
+    return TextTable(title, ["key", "value"], [list(row) for row in _flattened(settings)])
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """Numbers and keys in words for a person. A key's ending names its unit."""
 
+import re
 from typing import Any
 
 from nearmem.models.text import printable
@@ -25,9 +26,18 @@ _LABELS = {
     "gbps": "Gb/s",
     "p50_s": "p50 latency",
     "p99_s": "p99 latency",
+    "bound_s": "lower bound on the time",
+    "step_s": "one step",
+    "exposed_link_s": "exposed by links",
+    "exposed_host_s": "exposed by the host",
+    "max_qps": "most requests/s",
+    "qps": "requests/s",
+    "break_even_bag": "break-even bag",
+    "row_share": "share of the rows read",
     "to_dpu": "to DPUs",
     "from_dpu": "from DPUs",
 }
+_ACRONYMS = {name.lower(): name for name in ("CPU", "CXL", "DPU", "DRAM", "GPU", "PCIe")}
 MISSING = "–"
 
 
@@ -42,7 +52,8 @@ def label(key: str) -> str:
         return _LABELS[key]
     if unit_of(key) in ("s", "J"):
         key = key[:-2]
-    return key.replace("_per_s", "/s").replace("_per_dollar", "/$").replace("_", " ")
+    words = re.sub(r"_per_s(?=_|$)", "/s", key).replace("_per_dollar", "/$").split("_")
+    return " ".join(_ACRONYMS.get(word, word) for word in words)
 
 
 def scaled(value: float, unit: str = "") -> str:
@@ -64,6 +75,8 @@ def quantity(key: str, value: Any) -> str:
         return printable(str(value))
     if unit := unit_of(key):
         return scaled(value, unit)
+    if key.endswith(("_share", "_hit_rate")):
+        return f"{value:.1%}"
     if isinstance(value, int):
         return f"{value:,}"
     return scaled(value) if abs(value) >= 10_000 else f"{value:.4g}"

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +10,18 @@ from typing import Any
 
 from nearmem.models.text import unknown
 from nearmem.sims.report import plots
+from nearmem.sims.report.opening import opening
 from nearmem.sims.report.plots import Plot
-from nearmem.sims.report.quantities import label, quantity
-from nearmem.sims.report.tables import RunJson, Table, keys_of
+from nearmem.sims.report.quantities import MISSING, label, quantity
+from nearmem.sims.report.tables import RunJson, TextTable, keys_of, remarks_on_runs_not_made
+from nearmem.sims.report.verdicts import factor, speed
 
-_GROUPS = ("metrics", "counters", "breakdown_s")
+_GROUPS = ("metrics", "counters", "breakdown_s", "energy_parts_j")
 _MOST_CURVES = 8
 _MOST_PLOTS = 8
-"""Of each kind, for each column."""
+"""The most plots of each kind that one column gets."""
+_MOST_REMARKS = 5
+_TIE = 1.05
 _DEFAULT_METRICS = 2
 
 
@@ -30,7 +34,7 @@ class _Row:
 
     @cached_property
     def numbers(self) -> dict[str, float]:
-        """Under a run's key, `group.key`, or the bare key of a metric or counter."""
+        """The run's numbers by key. A metric or counter is also there as `group.key`."""
         groups = {group: self.run.get(group) or {} for group in _GROUPS}
         dotted = {f"{name}.{key}": each[key] for name, each in groups.items() for key in each}
         found = {**groups["counters"], **groups["metrics"], **self.run, **dotted}
@@ -46,8 +50,8 @@ class _Row:
 class Sweep:
     def __init__(self, document: Mapping[str, Any]) -> None:
         self._points, config = document["points"], document["config"]
-        source = config.get("options", {}).get("input", "")
-        self._job = f"{config.get('command', '')} {source}".strip()
+        self._source = config.get("options", {}).get("input", "")
+        self._job = f"{config.get('command', '')} {self._source}".strip()
         self._axes = {
             name: [_hashable(value) for value in values]
             for name, values in document["axes"].items()
@@ -60,9 +64,30 @@ class Sweep:
         ]
         metrics = keys_of(row.run["metrics"] for row in self._rows)[:_DEFAULT_METRICS]
         self._columns: list[str] = config.get("plot") or ["time_s", *metrics]
+        self._choose: list[str] = config.get("choose") or []
+        self._results = [point["result"] for point in self._points if point.get("result")]
+
+    def opening(self) -> dict[str, str]:
+        lines = {"Data": str(self._source)} | opening([each["config"] for each in self._results])
+        lines["Varied"] = "; ".join(
+            f"{name} {' / '.join(quantity(name, value) for value in values)}"
+            for name, values in self._axes.items()
+        )
+        return {heading: text for heading, text in lines.items() if text}
+
+    def remarks(self) -> list[str]:
+        """The commonest remarks of the points, and why runs were not made."""
+        counts = Counter(remark for each in self._results for remark in each.get("remarks", ()))
+        counts.update(remarks_on_runs_not_made([row.run for row in self._rows]))
+        found = [
+            f"{text} ({count:,} of {len(self._results):,} points)"
+            for text, count in counts.most_common(_MOST_REMARKS)
+        ]
+        rest = len(counts) - len(found)
+        return found + [f"sweep.json holds {rest:,} more remarks."] * bool(rest)
 
     def one_run_of_each(self) -> list[RunJson]:
-        """Of each name; and of each engine, if the points differ in that."""
+        """One run of each name, or of each name and engine if the points differ in that."""
         runs = [row.run for row in self._rows]
         if len({(run["name"], run.get("engine")) for run in runs}) > len(
             {run["name"] for run in runs}
@@ -74,11 +99,12 @@ class Sweep:
         return " ".join([self._counts(), *self._range(), *self._absent_columns()])
 
     def plots(self) -> Iterator[Plot]:
+        yield from self._winner_map()
         for column in self._columns if self._axes else ():
             yield from itertools.islice(self._curves(column), _MOST_PLOTS)
             yield from itertools.islice(self._heat_maps(column), _MOST_PLOTS)
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TextTable]:
         rows = [
             [quantity(name, value) for name, value in row.settings.items()]
             + [row.run["name"]]
@@ -95,8 +121,8 @@ class Sweep:
             if point.get("error")
         ]
         found = [
-            Table("Failed points", ["point", "error"], failures),
-            Table("Points", header, rows),
+            TextTable("Failed points", ["point", "error"], failures),
+            TextTable("Points", header, rows),
         ]
         return [table for table in found if table.rows]
 
@@ -113,7 +139,7 @@ class Sweep:
         column = self._columns[0]
         if rows := [row for row in self._rows if column in row.numbers]:
             least, most = (
-                f"{quantity(_key(column), row.numbers[column])} ({row.name(*self._axes)})"
+                f"{_in_words(column, row.numbers[column])} ({row.name(*self._axes)})"
                 for row in (pick(rows, key=lambda row: row.numbers[column]) for pick in (min, max))
             )
             yield f"The {label(_key(column))} goes from {least} to {most}."
@@ -124,14 +150,62 @@ class Sweep:
             if known and column not in known and column != "time_s":
                 yield f"Not drawn: {unknown('column', column, known)}"
 
+    def _winner_map(self) -> Iterator[Plot]:
+        """The fastest design at each place. A design is a run with the chosen axes' values."""
+        chosen = [name for name in self._choose if name in self._axes]
+        axes = [name for name in self._axes if name not in chosen]
+        if not self._choose or len(axes) < 2:
+            return
+        x_key, y_key, *others = axes
+        places: dict[tuple[str, Any, Any], list[_Row]] = defaultdict(list)
+        for row in self._rows:
+            if row.numbers.get("time_s"):
+                panel = ", ".join(row.place(*others))
+                places[panel, row.settings[x_key], row.settings[y_key]].append(row)
+        if not places:
+            return
+        # A run that the chosen axes never affect, such as a baseline, is one design.
+        affected = {
+            row.run["name"]
+            for rows in places.values()
+            for row, other in itertools.combinations(rows, 2)
+            if row.run["name"] == other.run["name"] and row.run["time_s"] != other.run["time_s"]
+        }
+
+        def design(row: _Row) -> str:
+            words = [row.settings[name] for name in chosen]
+            values = [
+                w if isinstance(w, str) else at
+                for w, at in zip(words, row.place(*chosen), strict=True)
+            ]
+            return ", ".join([row.run["name"], *values * (row.run["name"] in affected)])
+
+        designs = list(dict.fromkeys(design(row) for row in self._rows))
+        panels: dict[str, dict[tuple[Any, Any], tuple[str, str]]] = defaultdict(dict)
+        for (panel, x, y), rows in places.items():
+            times_s = {design(row): row.run["time_s"] for row in rows}
+            best = next(
+                n for n in designs if times_s.get(n, math.inf) <= _TIE * min(times_s.values())
+            )
+            gain = factor(times_s[designs[0]] / times_s[best]) if designs[0] in times_s else MISSING
+            panels[panel][x, y] = best, "" if best == designs[0] else gain
+        title = (
+            f"The fastest design, and how many times faster it is than {designs[0]}\n"
+            f"Within {_TIE - 1:.0%}, the design that the legend names first wins"
+        )
+        settings = {key: self._axes[key] for key in (x_key, y_key)}
+        yield plots.winner_map(title, settings, designs, panels)
+
     def _curves(self, column: str) -> Iterator[Plot]:
-        """Along the first axis. If lines are many, each value of the second axis gets a plot."""
+        """Curves along the first axis. If they are many, each value of the second gets a plot."""
         x_key, *others = self._axes
         rows = [row for row in self._rows if column in row.numbers]
         split = int(len({row.name(*others) for row in rows}) > _MOST_CURVES)
         panels: dict[str, dict[str, list[tuple[Any, float]]]] = defaultdict(dict)
         for row in rows:
-            title = ", ".join([f"{label(_key(column))} over {x_key}", *row.place(*others[:split])])
+            title = ", ".join(
+                [f"{label(_key(column))} over {label(x_key)}", *row.place(*others[:split])]
+            )
             line = panels[title].setdefault(row.name(*others[split:]), [])
             line.append((row.settings[x_key], row.numbers[column]))
         for title, panel in panels.items():
@@ -141,7 +215,7 @@ class Sweep:
                 yield plots.curves(title, x_key, _key(column), series, grid=True)
 
     def _heat_maps(self, column: str) -> Iterator[Plot]:
-        """Over the first two axes, for each run and each setting of the other axes."""
+        """A map over the first two axes, for each run and each setting of the other axes."""
         if len(self._axes) < 2:
             return
         x_key, y_key, *others = self._axes
@@ -157,10 +231,14 @@ class Sweep:
                 yield plots.heat_map(title, _key(column), {x_key: xs, y_key: ys}, grid)
 
 
+def _in_words(column: str, value: float) -> str:
+    return speed(1, value) if _key(column) == "speedup" else quantity(_key(column), value)
+
+
 def _key(column: str) -> str:
     """The last part of a column's name, with its unit: `breakdown_s.kernel` is `kernel_s`."""
     group, _, key = column.rpartition(".")
-    return f"{key}_s" if group == "breakdown_s" else key
+    return key + {"breakdown_s": "_s", "energy_parts_j": "_j"}.get(group, "")
 
 
 def _hashable(value: Any) -> Any:

@@ -8,10 +8,11 @@ from nearmem.sims.report.quantities import MISSING, label, quantity, scaled
 
 RunJson = Mapping[str, Any]
 _MOST_COLUMNS = 7
+_NOT_RUN = "not run"
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -20,9 +21,13 @@ class Table:
     def text_columns(self) -> list[bool]:
         """Which columns hold words, and so align left."""
         return [
-            index == 0 or any(row[index][:1].isalpha() and len(row[index]) > 3 for row in self.rows)
+            index == 0 or any(_is_words(row[index]) for row in self.rows)
             for index in range(len(self.header))
         ]
+
+
+def _is_words(cell: str) -> bool:
+    return cell[:1].isalpha() and len(cell) > 3 and cell != _NOT_RUN
 
 
 def keys_of(records: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -34,42 +39,57 @@ def keys_of(records: Iterable[Mapping[str, Any]]) -> list[str]:
     return [key for key, has_value in filled.items() if has_value]
 
 
-def from_records(title: str, records: Sequence[Mapping[str, Any]]) -> Table:
+def from_records(title: str, records: Sequence[Mapping[str, Any]]) -> TextTable:
     keys = keys_of(records)
     rows = [[quantity(key, record.get(key)) for key in keys] for record in records]
-    return Table(title, [label(key) for key in keys], rows)
+    return TextTable(title, [label(key) for key in keys], rows)
 
 
-def by_run(title: str, runs: Sequence[RunJson], records: Sequence[Mapping[str, Any]]) -> Table:
+def by_run(title: str, runs: Sequence[RunJson], records: Sequence[Mapping[str, Any]]) -> TextTable:
     """A row a run; or a column a run, if that is narrower."""
     named = [{"run": run["name"], **record} for run, record in zip(runs, records, strict=True)]
     table = from_records(title, named)
     if len(table.header) <= max(_MOST_COLUMNS, len(runs) + 1):
         return table
     header, *rows = map(list, zip(table.header, *table.rows, strict=True))
-    return Table(title, ["", *header[1:]], rows)
+    return TextTable(title, ["", *header[1:]], rows)
 
 
-def summary(runs: Sequence[RunJson], metrics: Sequence[str] | None = None) -> Table:
+def summary(runs: Sequence[RunJson], metrics: Sequence[str] | None = None) -> TextTable:
     """`metrics` chooses among the runs' metrics; all by default."""
     records = [
         {
-            **{key: run.get(key) for key in ("time_s", "link_bytes", "energy_j")},
+            "time_s": run.get("time_s"),
+            "bound_s": run["metrics"].get("bound_s"),
+            **{key: run.get(key) for key in ("link_bytes", "energy_j")},
             **{key: run["metrics"].get(key) for key in metrics or run["metrics"]},
             "verified": run.get("verified"),
         }
+        | ({"time_s": _NOT_RUN} if run.get("not_run") else {})
         for run in runs
     ]
-    return by_run("", runs, records)
+    return by_run("The whole run" * _has_steps(runs), runs, records)
 
 
-def details(document: Mapping[str, Any]) -> Iterator[Table]:
-    """Where the time went, then the result's own tables, then those of its runs."""
-    runs = document["runs"]
-    if len(keys_of(run["breakdown_s"] for run in runs)) > 1:
-        yield by_run("Where the time went", runs, [_shares(run["breakdown_s"]) for run in runs])
+def title_of(what: str, runs: Sequence[RunJson]) -> str:
+    """The title of a breakdown. Where there are figures for one step too, it says which it is."""
+    return f"Where the {what} went" + ", over the whole run" * _has_steps(runs)
+
+
+def _has_steps(runs: Sequence[RunJson]) -> bool:
+    return any("step_s" in run["metrics"] for run in runs)
+
+
+def details(document: Mapping[str, Any]) -> Iterator[TextTable]:
+    """Where the time and the energy went, then the result's own tables, then its runs'."""
+    runs = [run for run in document["runs"] if not run.get("not_run")]
+    if len(keys_of(times := [run["breakdown_s"] for run in runs])) > 1:
+        yield by_run(title_of("time", runs), runs, [_shares(each, "s") for each in times])
+    if keys_of(parts := [run.get("energy_parts_j", {}) for run in runs]):
+        yield by_run(title_of("energy", runs), runs, [_shares(each, "J") for each in parts])
     for title, records in document.get("tables", {}).items():
-        yield from_records(title, records)
+        if records:
+            yield from_records(title, records)
     for run in runs:
         for title, records in run.get("tables", {}).items():
             if records:
@@ -77,8 +97,16 @@ def details(document: Mapping[str, Any]) -> Iterator[Table]:
 
 
 def remarks(runs: Sequence[RunJson]) -> Iterator[str]:
+    yield from remarks_on_runs_not_made(runs)
+    runs = [run for run in runs if not run.get("not_run")]
     yield from _grouped("Bottleneck", runs, [run.get("bottleneck") for run in runs])
     yield from provenance(runs)
+
+
+def remarks_on_runs_not_made(runs: Sequence[RunJson]) -> Iterator[str]:
+    for run in runs:
+        if reason := run.get("not_run"):
+            yield f"Not run ({run['name']}): {reason.rstrip('.')}."
 
 
 def provenance(runs: Sequence[RunJson]) -> Iterator[str]:
@@ -95,9 +123,9 @@ def _grouped(heading: str, runs: Sequence[RunJson], texts: Sequence[str | None])
         yield f"{heading}{whose}: {text.rstrip('.')}."
 
 
-def _shares(parts: Mapping[str, float | None]) -> dict[str, str]:
+def _shares(parts: Mapping[str, float | None], unit: str) -> dict[str, str]:
     total = sum(filter(None, parts.values())) or 1
     return {
-        key: MISSING if part is None else f"{scaled(part, 's')} ({part / total:.0%})"
+        key: MISSING if part is None else f"{scaled(part, unit)} ({part / total:.0%})"
         for key, part in parts.items()
     }

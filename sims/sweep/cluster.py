@@ -1,7 +1,10 @@
 """Dask: a cluster of this computer's cores, or one that exists, and keeping it busy."""
 
+from __future__ import annotations  # before Dask 2025.11, `Future[…]` cannot be evaluated
+
 import asyncio
 import logging
+import os
 import signal
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
@@ -18,6 +21,7 @@ from nearmem.sims.sweep.task import Outcome
 
 _CONNECT_S = 10
 _POLL_S = 1
+_GRACE_S = 0.1
 _LOOPBACK = "127.0.0.1"
 
 
@@ -32,6 +36,8 @@ def local_cluster(workers: int) -> Iterator[Client]:
                 processes=True,
                 host=_LOOPBACK,
                 dashboard_address=None,
+                # Without this, an older Dask serves each worker's status on every interface.
+                worker_dashboard_address=f"{_LOOPBACK}:0",
                 scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
                 memory_limit=0,  # Dask would pause a large point for ever, having nothing to spill
                 silence_logs=logging.CRITICAL + 1,
@@ -47,9 +53,15 @@ def local_cluster(workers: int) -> Iterator[Client]:
 
 
 async def _stop_workers(cluster: Any) -> None:
-    """At once: Dask would wait for points that are still running."""
-    stopping = [nanny.close(timeout=0.1) for nanny in cluster.workers.values()]
-    await asyncio.gather(*stopping, return_exceptions=True)
+    """Stops the workers at once. Dask itself would wait for the tasks that are still running."""
+    nannies = list(cluster.workers.values())
+    closing = asyncio.gather(*(nanny.close() for nanny in nannies), return_exceptions=True)
+    # A short timeout for `close` would leave an older Dask half closed, and waiting for ever.
+    await asyncio.wait([closing], timeout=_GRACE_S)
+    for pid in filter(None, (nanny.pid for nanny in nannies)):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    await closing
 
 
 @contextmanager
@@ -135,6 +147,7 @@ def _collect(running: dict[Future[Outcome], str], keep: Callable[[str, Outcome],
             outcome = Outcome.of_failure(error)
         keep(running[future], outcome)
         del running[future]
+        future.release()  # or Dask would compute it again if the worker that holds it dies
 
 
 def _lost() -> NearmemError:

@@ -2,19 +2,22 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from nearmem.host_driver import progress
 from nearmem.host_driver.checkpoint import differences
 from nearmem.host_driver.files import write_text
 from nearmem.models.errors import InputError
+from nearmem.sims.identity import file_digests, identity
 from nearmem.sims.result import SCHEMA
 from nearmem.sims.store import load_result
-from nearmem.sims.sweep.spec import Point, Spec
+from nearmem.sims.sweep.spec import Point, Setting, Spec
 from nearmem.sims.sweep.table import tidy_csv
 from nearmem.sims.sweep.task import Outcome
 
@@ -22,15 +25,29 @@ _OTHERS_OUTPUTS = ("result.json", "report.html", "sweep.csv", "*.checkpoint")
 
 
 class SweepFolder:
-    def __init__(self, path: Path, spec: Spec, digests: Mapping[str, str]) -> None:
-        """`digests` are those of the input files, by their names in the spec."""
+    def __init__(
+        self, path: Path, spec: Spec, files_of: Callable[[Point], Mapping[str, Path]]
+    ) -> None:
+        """`files_of` gives the files that a point reads, by their names in the spec."""
         self.path = path
         self._spec = spec
-        self._config = spec.config() | {"files": dict(digests)}
-        self._digests = digests
-        self._keyed = [(self._key(point), point) for point in spec.points()]
+        self._keyed: list[tuple[str, Point]] = []
+        self._identities: dict[str, dict[str, Any]] = {}
+        self._files: dict[str, Mapping[str, Path]] = {}
+        digests: dict[str, str] = {}
+        known: dict[tuple[str, ...], dict[str, Any]] = {}
+        for point in spec.points():
+            files = files_of(point)
+            if (names := tuple(files)) not in known:
+                known[names] = identity({}, files=files)
+            digests |= known[names]["files"]
+            self._keyed.append((key := _key(point, digests), point))
+            self._identities[key], self._files[key] = known[names], files
+        self._config = spec.config() | {"files": dict(sorted(digests.items()))}
         self.points: dict[str, Point] = dict(self._keyed)
         self.outcomes: dict[str, Outcome] = {}
+        self.stale: list[str] = []
+        """For each stored point that no longer holds, and so runs again, what has changed."""
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -51,8 +68,17 @@ class SweepFolder:
         """The points without a result; those that failed are among them."""
         return [key for key in self.points if not self.outcomes.get(key, Outcome()).result]
 
+    def require_unchanged_files(self, key: str) -> None:
+        """Refuses a point's result if one of its files was edited after the sweep began."""
+        if changes := differences(self._identities[key]["files"], file_digests(self._files[key])):
+            raise InputError(
+                f"{changes[0].partition(' was ')[0]} changed while the sweep ran; "
+                "undo that to go on, or choose another --out"
+            )
+
     def keep(self, key: str, outcome: Outcome) -> None:
-        record = {"schema": SCHEMA, "argv": self.points[key].argv(), **outcome._asdict()}
+        point = {"argv": self.points[key].argv(), "identity": self._identities[key]}
+        record = {"schema": SCHEMA, **point, **outcome._asdict()}
         write_text(self._file(key), json.dumps(record, indent=1) + "\n")
         self.outcomes[key] = outcome
 
@@ -73,15 +99,11 @@ class SweepFolder:
         write_text(self.path / "sweep.csv", tidy_csv(points))
         return document
 
-    def _key(self, point: Point) -> str:
-        """Of all that decides a point's result, so that a grid may grow or be reordered."""
-        return hashlib.sha256(json.dumps(point.argv(self._digests)).encode()).hexdigest()[:20]
-
     def _file(self, key: str) -> Path:
         return self.path / "points" / f"{key}.json"
 
     def _load(self, key: str) -> Outcome | None:
-        """None for a point that is absent or damaged: it is simply run again."""
+        """None for a point that is absent, damaged or stale: it is simply run again."""
         try:
             record = json.loads(self._file(key).read_bytes())
             version, outcome = record["schema"], Outcome(*map(record.__getitem__, Outcome._fields))
@@ -89,7 +111,15 @@ class SweepFolder:
             return None
         if version != SCHEMA:
             raise InputError(f"{self._file(key)}: schema {version!r}; this nearmem reads {SCHEMA}")
+        # The first release stored no identity with a point. Its points are taken as they are.
+        if changes := differences(record.get("identity") or {}, self._identities[key]):
+            self.stale.append(changes[0])
+            return None
         return outcome
+
+    def _files_of_stored_points(self) -> set[str]:
+        stored = (key for key in self.points if self._file(key).exists())
+        return {name for key in stored for name in self._identities[key]["files"]}
 
     def _require_same_sweep(self) -> None:
         if not (self.path / "sweep.json").exists():
@@ -104,16 +134,28 @@ class SweepFolder:
         if not any(point.get("result") for point in stored.get("points", ())):
             return  # nothing of it is worth keeping
         old, new = stored["config"], self._config
+        if unknown := sorted(self._files_of_stored_points() - old.get("files", {}).keys()):
+            progress.note(
+                f"The stored points do not record the content of {unknown[0]}. "
+                "If it has changed since they ran, choose another --out."
+            )
         if changes := differences(
-            _identity(old, stored["axes"], new), _identity(new, self._spec.axes, old)
+            _shared(old, stored["axes"], new), _shared(new, self._spec.axes, old)
         ):
             raise InputError(f"{self.path} holds another sweep: {changes[0]}; choose another --out")
 
 
-def _identity(
+def _key(point: Point, digests: Mapping[str, str]) -> str:
+    """The name of a point's file. It stays the same if the grid grows or is reordered."""
+    settings = (Setting(name, digests.get(text or "", text)) for name, text in point.settings)
+    words = replace(point, settings=tuple(settings)).argv()
+    return hashlib.sha256(json.dumps(words).encode()).hexdigest()[:20]
+
+
+def _shared(
     config: Mapping[str, Any], axes: Iterable[str], other: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """All but the axes' values. An option that only the `other` has counts as None here."""
+    """What all points share. An option that only the `other` sweep has counts as None here."""
     return {
         "command": config.get("command"),
         "options": dict.fromkeys(other.get("options", ())) | config.get("options", {}),

@@ -1,10 +1,8 @@
 """The files that a spec names: finding them, telling them apart, and giving them to workers."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,62 +10,65 @@ from distributed import WorkerPlugin
 
 from nearmem.host_driver.data.limits import size_text
 from nearmem.models.errors import InputError
+from nearmem.sims.identity import files_of, imported_files
 from nearmem.sims.sweep.spec import Point
 
 SHIPPED_BYTES = 2 << 30
-"""The scheduler keeps them in memory, for workers that join later."""
-_FILE_SETTINGS = ("input", "test", "machine")
+"""The most that is sent. The scheduler keeps it in memory, for workers that join later."""
+_FILE_SETTINGS = ("input", "test", "machine", "include")
 
 
-@dataclass(frozen=True)
-class Input:
-    """A file, or a folder of them."""
+def find_inputs(points: Iterable[Point], beside: Path) -> dict[str, Path]:
+    """The files and folders that the points name, by the text that names each.
 
-    path: Path
-    files: tuple[Path, ...]
-    digest: str
+    A name is looked for `beside` the spec, and then in the current folder.
+    """
+    found: dict[str, Path] = {}
+    for setting in dict.fromkeys(each for point in points for each in point.settings):
 
-    def place(self, file: Path | None = None) -> str:
-        """Where a worker keeps it, or one of its files, below the shipment's folder."""
-        return f"{self.digest[:16]}/{(file or self.path).relative_to(self.path.parent)}"
+        def locate(text: str, option: str = setting.name) -> str | None:
+            # Elsewhere a bare word, such as a policy's name, is no file even if one is called so.
+            if option not in _FILE_SETTINGS and ("." in option or not Path(text).suffix):
+                return None
+            for path in beside / os.path.expanduser(text), Path(text):  # noqa: PTH111 (it never raises)
+                if os.access(path, os.F_OK):
+                    found[text] = Path(os.path.normpath(path.absolute()))
+                    return text
+            return None
 
-
-def find_inputs(points: Iterable[Point], beside: Path) -> dict[str, Input]:
-    """By the text that names each. A name is looked for `beside` the spec, then from here."""
-    texts = {
-        text
-        for point in points
-        for name, text in point.settings
-        # Elsewhere a bare word, such as a policy's name, is no file even if one is called so.
-        if text and (name in _FILE_SETTINGS or (Path(text).suffix and "." not in name))
-    }
-    found = {}
-    for text in sorted(texts):
-        paths = beside / os.path.expanduser(text), Path(text)  # noqa: PTH111 (it never raises)
-        if path := next((each for each in paths if os.access(each, os.F_OK)), None):
-            found[text] = _input(Path(os.path.normpath(path.absolute())))
-    return found
+        setting.with_files(locate)
+    return dict(sorted(found.items()))
 
 
-def _input(path: Path) -> Input:
-    digest = hashlib.sha256()
-    try:
-        files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
-        files = [file for file in files if file.is_file()]
-        for file in files:
-            with file.open("rb") as stream:
-                digest.update(os.fsencode(file.relative_to(path)))
-                digest.update(hashlib.file_digest(stream, "sha256").digest())
-    except OSError as error:
-        raise InputError(f"{error.filename or path}: {error.strerror}") from None
-    return Input(path, tuple(files), digest.hexdigest())
+def inputs_of(point: Point, inputs: Mapping[str, Path]) -> dict[str, Path]:
+    """Those of `inputs` that this point names."""
+    own: dict[str, Path] = {}
+
+    def take(text: str) -> str | None:
+        if text not in inputs:
+            return None
+        own[text] = inputs[text]
+        return text
+
+    for setting in point.settings:
+        setting.with_files(take)
+    return own
+
+
+def worker_place(path: Path) -> str:
+    """Where a worker keeps `path`, below the shipment's folder. Neighbours stay neighbours."""
+    return str(path.relative_to(path.anchor))
 
 
 class Shipment(WorkerPlugin):
     """Puts the inputs on each worker's own disk, also when it joins late or is restarted."""
 
-    def __init__(self, name: str, inputs: Mapping[str, Input]) -> None:
-        files = {each.place(file): file for each in inputs.values() for file in each.files}
+    def __init__(self, name: str, inputs: Iterable[Path]) -> None:
+        files: dict[str, Path] = {}
+        for path in inputs:
+            files |= {worker_place(file): file for file in files_of(path)}
+            # A module goes beside the file that imports it, wherever it was found here.
+            files |= {worker_place(path.parent / at): f for at, f in imported_files(path).items()}
         if (size := sum(file.stat().st_size for file in files.values())) > SHIPPED_BYTES:
             raise InputError(
                 f"the inputs have {size_text(size)}, over the limit of {size_text(SHIPPED_BYTES)} "

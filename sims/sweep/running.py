@@ -1,8 +1,9 @@
 """A sweep from its spec to its report."""
 
 import hashlib
+import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -13,15 +14,26 @@ from distributed import Client
 from nearmem.host_driver import progress
 from nearmem.host_driver.tools import cores
 from nearmem.models.errors import InputError, ToolError
+from nearmem.sims.identity import file_digests, simulator
 from nearmem.sims.report import write_report
 from nearmem.sims.sweep.cluster import local_cluster, remote_cluster, run_all
 from nearmem.sims.sweep.folder import SweepFolder
-from nearmem.sims.sweep.inputs import Input, Shipment, find_inputs
+from nearmem.sims.sweep.inputs import Shipment, find_inputs, inputs_of, worker_place
 from nearmem.sims.sweep.spec import Point, Spec
 from nearmem.sims.sweep.task import Outcome, Simulate, run_point
 
-Check = Callable[[Point, Mapping[str, str]], None]
-"""Raises InputError for a point whose command line, with its files in these places, is bad."""
+Places = Mapping[str, str]
+"""Where each file that the spec names is to be found."""
+
+
+class Command(NamedTuple):
+    """What a sweep needs of the command that it runs."""
+
+    simulate: Simulate
+    check: Callable[[Point, Places], object]
+    """Raises InputError for a point whose command line is bad."""
+    files_read: Callable[[Point, Places], Iterable[Path]] = lambda point, places: ()
+    """The files that a point reads without naming them, such as a kernel's headers."""
 
 
 class Cluster(NamedTuple):
@@ -34,28 +46,33 @@ class Cluster(NamedTuple):
 
 class Sweep(NamedTuple):
     document: dict[str, Any]
-    """As in sweep.json."""
+    """The content of sweep.json."""
     failures: list[Outcome]
 
 
-def run_sweep(
-    spec: Spec,
-    out: Path,
-    cluster: Cluster,
-    simulate: Simulate,
-    check: Check,
-) -> Sweep:
+def run_sweep(spec: Spec, out: Path, cluster: Cluster, command: Command) -> Sweep:
     """Runs the points that `out` lacks."""
     inputs = find_inputs(spec.points(), spec.path.parent)
-    _require_a_valid_point(spec, inputs, check)
-    folder = SweepFolder(out, spec, {name: each.digest for name, each in inputs.items()})
+    places = {name: str(path) for name, path in inputs.items()}
+    _require_a_valid_point(spec, places, command)
+    read: set[Path] = set()
+
+    def files_of(point: Point) -> dict[str, Path]:
+        unnamed = (path.resolve() for path in command.files_read(point, places))
+        files = {os.path.relpath(path, spec.path.parent.resolve()): path for path in unnamed}
+        read.update((files := files | inputs_of(point, inputs)).values())
+        return files
+
+    folder = SweepFolder(out, spec, files_of)
     with folder.claimed():
         folder.summarise()
         missing, total = folder.missing(), len(folder.points)
+        if folder.stale:
+            progress.note(f"{len(folder.stale):,} stored points run again: {folder.stale[0]}.")
         progress.note(f"{total:,} points: {total - len(missing):,} done, {len(missing):,} to run.")
         try:
             if missing:
-                _run(folder, inputs, cluster, simulate)
+                _run(folder, inputs, sorted(read), cluster, command.simulate)
         except KeyboardInterrupt:
             done = total - len(folder.missing())
             progress.note(f"{done:,} of {total:,} points are saved; the same command goes on.")
@@ -66,31 +83,38 @@ def run_sweep(
     return Sweep(document, [each for each in folder.outcomes.values() if each.error])
 
 
-def _require_a_valid_point(spec: Spec, inputs: Mapping[str, Input], check: Check) -> None:
+def _require_a_valid_point(spec: Spec, places: Places, command: Command) -> None:
     """If no point even parses, the fault is the spec's, as with a misspelt preset."""
-    places = {name: str(each.path) for name, each in inputs.items()}
     errors = []
     for point in spec.points():
         try:
-            return check(point, places)
+            command.check(point, places)
+            return
         except InputError as error:
             errors.append(error)
     raise InputError(f"{spec.path}: {errors[0]}")
 
 
 def _run(
-    folder: SweepFolder, inputs: Mapping[str, Input], cluster: Cluster, simulate: Simulate
+    folder: SweepFolder,
+    inputs: Mapping[str, Path],
+    read: Sequence[Path],
+    cluster: Cluster,
+    simulate: Simulate,
 ) -> None:
+    """`read` holds all files that the points read: the named `inputs`, and any others."""
     missing = folder.missing()
     shipment = None
-    if cluster.scheduler and inputs and not cluster.shared_disk:
+    if cluster.scheduler and read and not cluster.shared_disk:
         # Named after the folder, so that a rerun replaces what a killed sweep left behind.
-        name = hashlib.sha256(repr((folder.path.resolve(), inputs)).encode()).hexdigest()[:16]
-        shipment = Shipment(f"nearmem-{name}", inputs)
-    places = {name: each.place() if shipment else str(each.path) for name, each in inputs.items()}
+        digests = file_digests({str(path): path for path in read})
+        name = hashlib.sha256(repr((folder.path.resolve(), digests)).encode()).hexdigest()[:16]
+        shipment = Shipment(f"nearmem-{name}", read)
+    places = {name: worker_place(path) if shipment else str(path) for name, path in inputs.items()}
     sent_as = shipment.name if shipment else None
     tasks = {
-        key: partial(run_point, simulate, folder.points[key], places, sent_as) for key in missing
+        key: partial(run_point, simulate, folder.points[key], places, sent_as, simulator())
+        for key in missing
     }
     with (
         remote_cluster(cluster.scheduler)
@@ -99,7 +123,7 @@ def _run(
         _shipped(client, shipment),
         progress.task("Sweeping", len(missing)) as advance,
     ):
-        run_all(client, tasks, _Keeper(folder, len(missing), advance))
+        run_all(client, tasks, _Keeper(folder, len(missing), advance, in_place=not shipment))
 
 
 @contextmanager
@@ -125,26 +149,26 @@ def _shipped(client: Client, shipment: Shipment | None) -> Iterator[None]:
 class _Keeper:
     """Saves each point as it ends, and says how far the sweep is."""
 
-    def __init__(self, folder: SweepFolder, total: int, advance: progress.Advance) -> None:
+    def __init__(
+        self, folder: SweepFolder, total: int, advance: progress.Advance, *, in_place: bool
+    ) -> None:
+        """`in_place` says that the workers read the user's files, and no copies of them."""
+        self._in_place = in_place
         self._folder, self._total, self._advance = folder, total, advance
         self._done = 0
         self._start_s = self._next_summary_s = time.monotonic()
 
     def __call__(self, key: str, outcome: Outcome) -> None:
+        if self._in_place:
+            self._folder.require_unchanged_files(key)
         self._folder.keep(key, outcome)
         self._done += 1
         self._advance(1)
         now_s = time.monotonic()
         left_s = (now_s - self._start_s) / self._done * (self._total - self._done)
         state = f"failed: {outcome.error}" if outcome.error else "done"
-        left = f" (about {_duration(left_s)} left)" if self._done < self._total else ""
+        left = f" (about {progress.duration(left_s)} left)" if self._done < self._total else ""
         progress.note(f"[{self._done}/{self._total}] {self._folder.points[key]}: {state}{left}")
         if now_s >= self._next_summary_s:  # in at most 5% of the time, however large the sweep
             self._folder.summarise()
             self._next_summary_s = now_s + 20 * (time.monotonic() - now_s)
-
-
-def _duration(time_s: float) -> str:
-    if time_s < 100:
-        return f"{max(1, time_s):.0f} s"
-    return f"{time_s / 60:.0f} min" if time_s < 7200 else f"{time_s / 3600:.1f} hours"

@@ -14,9 +14,9 @@ from nearmem.models.text import TomlFile, flattened, read_toml, unknown
 
 FORMAT = 1
 MOST_POINTS = 10_000
-_KEYS = ("command", "input", "plot", "options", "grid", "cases")
+_KEYS = ("command", "input", "plot", "choose", "options", "grid", "cases")
 _NOT_FOR_A_POINT = ("out", "resume", "json", "waves", "help")
-_REPEATED = ("input", "test", "set")
+_REPEATED = ("input", "test", "set", "define", "include", "scatter", "broadcast", "gather")
 """A list for one of these gives a word for each value; any other is joined by commas."""
 _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
 
@@ -26,6 +26,28 @@ class Setting(NamedTuple):
 
     name: str
     text: str | None
+
+    def with_files(self, replacement: Callable[[str], str | None]) -> "Setting":
+        """Offers `replacement` each part of the text that could name a file, the longest first.
+
+        Those are the whole text and its parts between commas, each also without the class of
+        `FILE.py:Class` or the name of `NAME=FILE`. `replacement` gives None for what is no file.
+        """
+
+        def part(text: str) -> str:
+            file, colon, kind = text.rpartition(":")
+            name, equals, value = text.partition("=")
+            forms = ("", text, ""), ("", file, colon + kind), (name + equals, value, "")
+            for before, middle, after in forms:
+                if middle.strip() and (new := replacement(middle.strip())):
+                    return before + new + after
+            return text
+
+        if not self.text:
+            return self
+        if whole := replacement(self.text):
+            return Setting(self.name, whole)
+        return Setting(self.name, ",".join(map(part, self.text.split(","))))
 
     def word(self) -> str:
         if self.name == "input":
@@ -38,15 +60,13 @@ class Setting(NamedTuple):
 @dataclass(frozen=True)
 class Point:
     values: dict[str, Any]
-    """Its place on each axis."""
+    """The point's value on each axis."""
     command: str
     settings: tuple[Setting, ...]
 
     def argv(self, places: Mapping[str, str] | None = None) -> list[str]:
         """`places` says where each file that the spec names is to be found."""
-        moved = (
-            Setting(name, (places or {}).get(text or "", text)) for name, text in self.settings
-        )
+        moved = [each.with_files(places.get) if places else each for each in self.settings]
         return [*self.command.split(), *(setting.word() for setting in moved)]
 
     def __str__(self) -> str:
@@ -63,12 +83,15 @@ class Spec:
     cases: dict[str, list[dict[str, Any]]]
     """For an axis whose values are only names, what each of them sets."""
     plot: list[str]
+    choose: list[str]
+    """The axes that, with the runs, make the designs of a map of the fastest."""
     variables: set[str]
     """The names that only fill a `{placeholder}`: the command takes no such option."""
 
     def config(self) -> dict[str, Any]:
         parts = {"options": self.options, "cases": self.cases, "plot": self.plot}
-        return {"format": FORMAT, "command": self.command, **parts}
+        chosen = {"choose": self.choose} if self.choose else {}
+        return {"format": FORMAT, "command": self.command, **parts, **chosen}
 
     def points(self) -> list[Point]:
         """The last axis changes fastest."""
@@ -88,7 +111,7 @@ class Spec:
         return points
 
     def changes(self, axis: str) -> list[dict[str, Any]]:
-        """What each of its values sets."""
+        """The options and keys that each value of `axis` sets."""
         return self.cases.get(axis) or [{axis: value} for value in self.axes[axis]]
 
 
@@ -99,23 +122,36 @@ def read_spec(path: Path, options_of: Callable[[str], Collection[str]]) -> Spec:
     for key in file.values:
         if key not in _KEYS:
             raise InputError(f"{file.at(key)}: {unknown('key', key, _KEYS)}")
-    plot = file.values.get("plot", [])
-    plot = plot if isinstance(plot, list) else [plot]
-    if not all(isinstance(name, str) for name in plot):
-        raise InputError(f'{file.at("plot")}: expected columns, such as plot = ["time_s"]')
+    plot = _names(file, "plot", 'columns, such as plot = ["time_s"]')
+    choose = [_option(name.lower()) for name in _names(file, "choose", 'axes, or "run"')]
     command, accepted = _command(file, options_of)
     placeholders = _placeholders(file.values)
     names = [*accepted, *sorted(placeholders)]
     options = _table(file, "options", file.values.get("options", {}), names)
     if "input" in file.values:
         options["input"] = _checked(file, "input", file.values["input"])
-    spec = Spec(path, command, options, *_axes(file, names), plot, placeholders - {*accepted})
+    spec = Spec(
+        path, command, options, *_axes(file, names), plot, choose, placeholders - {*accepted}
+    )
     _require_clear_names(spec, placeholders)
+    for name in choose:
+        if name not in (known := ["run", *spec.axes]):
+            raise InputError(f"{file.at('choose')}: {unknown('axis', name, known)}")
+    if choose and sum(len(v) > 1 for name, v in spec.axes.items() if name not in choose) < 2:
+        raise InputError(f"{file.at('choose')}: its map needs two more axes of several values")
     return spec
 
 
+def _names(file: TomlFile, key: str, expected: str) -> list[str]:
+    value = file.values.get(key, [])
+    names = value if isinstance(value, list) else [value]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"{file.at(key)}: expected {expected}")
+    return names
+
+
 def _command(file: TomlFile, options_of: Callable[[str], Collection[str]]) -> tuple[str, list[str]]:
-    """Its name, and all that a spec may set for it."""
+    """The command's name, and all options and keys that a spec may set for it."""
     if not isinstance(text := file.values.get("command"), str):
         raise InputError(f'{file.at("command")}: expected a line such as command = "pool"')
     command = " ".join(text.lower().split()).removeprefix("nearmem ")
@@ -157,7 +193,7 @@ def _checked(file: TomlFile, key: str, value: Any, depth: int = 0) -> Any:
 def _axes(
     file: TomlFile, names: list[str]
 ) -> tuple[dict[str, list[Any]], dict[str, list[dict[str, Any]]]]:
-    """Those of [grid], then those of [cases]; and what each case sets."""
+    """The axes of [grid] and then of [cases], and the options that each case sets."""
     grid = _table(file, "grid", file.values.get("grid", {}), names)
     axes = {name: each if isinstance(each, list) else [each] for name, each in grid.items()}
     for name, values in axes.items():

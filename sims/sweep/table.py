@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 _RUN_KEYS = ("engine", "verified", "time_s", "link_bytes", "energy_j")
-_GROUPS = ("metrics", "breakdown_s", "counters")
+_GROUPS = ("metrics", "breakdown_s", "energy_parts_j", "counters")
 _LAST_KEYS = ("rtl_cycles", "wall_s", "digest")
 _FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 _OWN_COLUMNS = {"run", "error", *_RUN_KEYS, *_LAST_KEYS} - {"engine"}
@@ -33,8 +33,9 @@ def _rows(point: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         yield values | {"run": None, "error": point["error"]}
     for run in (point["result"] or {}).get("runs", ()):
         row = values | {"run": run["name"]} | {key: run.get(key) for key in _RUN_KEYS + _LAST_KEYS}
+        row["error"] = run.get("not_run")
         yield row | {
-            f"{group}.{key}": each for group in _GROUPS for key, each in run[group].items()
+            f"{group}.{key}": each for group in _GROUPS for key, each in run.get(group, {}).items()
         }
 
 

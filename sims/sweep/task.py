@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from distributed import get_worker
 from threadpoolctl import threadpool_limits
 
-from nearmem.models.errors import NearmemError
+from nearmem.models.errors import NearmemError, ToolError
+from nearmem.sims.identity import simulator
 from nearmem.sims.result import Result
 from nearmem.sims.sweep.spec import Point
 
@@ -29,13 +30,23 @@ class Outcome(NamedTuple):
 
 
 def run_point(
-    simulate: Simulate, point: Point, places: Mapping[str, str], shipment: str | None
+    simulate: Simulate,
+    point: Point,
+    places: Mapping[str, str],
+    shipment: str | None,
+    expected: Mapping[str, str],
 ) -> Outcome:
-    """`places` are absolute, or else below this worker's folder for the `shipment`."""
+    """`places` are absolute, or else below this worker's folder for the `shipment`.
+
+    `expected` is the client's `simulator()`, under which the result will be stored.
+    """
+    if simulator() != expected:
+        reason = "a worker's nearmem differs from this one; install the same there, and restart it"
+        return Outcome.of_failure(ToolError(reason))
     if shipment:
         folder = Path(get_worker().local_directory, shipment)
         places = {name: str(folder / place) for name, place in places.items()}
-    # For good: on a worker of several threads, one run's end must not lift another's limit.
+    # The limit is never lifted: on a worker of several threads, another run may still need it.
     threadpool_limits(1)
     try:
         outcome = Outcome(simulate(point.argv(places)).to_json())

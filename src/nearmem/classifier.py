@@ -18,10 +18,11 @@ from nearmem.host_driver.files import write_arrays
 from nearmem.host_driver.linear.formats import Array
 from nearmem.host_driver.linear.model import LinearModel
 from nearmem.host_driver.linear.settings import Settings
+from nearmem.models import arguments
 from nearmem.models.errors import InputError
 from nearmem.models.machine.files import MachineSource, load_machine
-from nearmem.sims.experiments.linear import train_linear
-from nearmem.sims.experiments.linear_choices import Choice
+from nearmem.sims.experiments.linear.run import train_linear
+from nearmem.sims.experiments.linear.settings import Choice
 from nearmem.sims.setup import Setup
 
 
@@ -30,10 +31,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     The parameters are those of `nearmem linear`, and None means a default from the data. `algo`
     may also be a `LinearAlgorithm` of your own; `class_weight` may be a dict by label; `machine`
-    is a `Machine`, a preset's name or a TOML file. For more classes, use `OneVsRestClassifier`.
+    is a `Machine`, a preset's name, a TOML file or a dict of keys.
+    For more classes, use `OneVsRestClassifier`.
 
     After `fit`, `coef_` and `intercept_` are in the features' own units, and `run_` has the
-    simulated time, bytes and history.
+    simulated time, bytes, energy and history. `remarks_` says if an option had no effect, or
+    if the model engine was used outside its checked range.
     """
 
     def __init__(
@@ -55,7 +58,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         machine: MachineSource = None,
         engine: str = "rtl",
         verify: bool = True,
-        seed: int = 0,
+        seed: int | None = 0,
+        local_steps: int | str = 1,
+        shards: str = "shuffled",
+        pull_period: int | None = None,
+        scheduler: str | None = None,
     ) -> None:
         self.algo = algo
         self.loss = loss
@@ -74,6 +81,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.engine = engine
         self.verify = verify
         self.seed = seed
+        self.local_steps = local_steps
+        self.shards = shards
+        self.pull_period = pull_period
+        self.scheduler = scheduler
 
     def fit(self, X: Any, y: Any) -> Self:
         x, y = validate_data(self, X, y, accept_sparse="csr", dtype=(np.float64, np.float32))
@@ -90,17 +101,24 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             each.name: getattr(self, each.name, None) for each in fields(Settings)
         }
         if isinstance(self.class_weight, dict):
-            weights = compute_class_weight(self.class_weight, classes=classes, y=y)
+            try:
+                weights = compute_class_weight(self.class_weight, classes=classes, y=y)
+            except (ValueError, TypeError):
+                expected = f"a number for each of the labels {classes.tolist()}"
+                raise arguments.refused("class_weight", self.class_weight, expected) from None
             chosen["class_weight"] = tuple(weights.tolist())
         machine = load_machine(self.machine)
-        setup = Setup(machine=machine, engine=self.engine, seed=self.seed, verify=self.verify)
+        seed = arguments.seed(self.seed)
+        setup = Setup(machine=machine, engine=self.engine, seed=seed, verify=self.verify)
         data = Labelled(
             sparse.csr_array(x) if sparse.issparse(x) else x,
             labels.astype(np.uint8),
             (str(classes[0]), str(classes[1])),
             f"{x.shape[0]:,} samples of {x.shape[1]:,} features",
         )
-        (self.run_,) = train_linear(data, None, [self.algo], Settings(**chosen), setup)
+        settings = Settings(**chosen)
+        result = train_linear(data, None, [self.algo], settings, setup, scheduler=self.scheduler)
+        (self.run_,), self.remarks_ = result.runs, result.remarks
         return self._holding(self.run_.ids["coef"], float(self.run_.ids["intercept"]), classes)
 
     def decision_function(self, X: Any) -> Array:
@@ -111,7 +129,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         is_positive = self.decision_function(X) > 0
         return np.asarray(self.classes_[is_positive.astype(int)])
 
-    @available_if(lambda self: self.loss == "lr")  # type: ignore[untyped-decorator]
+    @available_if(lambda self: str(self.loss).lower() == "lr")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         margins = self.decision_function(X)
         return np.asarray(special.expit(np.column_stack([-margins, margins])))
@@ -119,12 +137,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model as an `.npz` file, without pickle."""
         check_is_fitted(self)
-        write_arrays(Path(path), self._model().to_arrays())
+        write_arrays(_path(path), self._model().to_arrays())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """From `save`, or from the RUN.npz of `nearmem linear --out`, whose labels are text."""
-        model = LinearModel.load(Path(path))
+        """Reads what `save` wrote, or a RUN.npz of `nearmem linear`, whose labels are text."""
+        model = LinearModel.load(_path(path))
         return cls(loss=model.loss)._holding(model.coef, model.intercept, model.classes)
 
     def __sklearn_tags__(self) -> Any:
@@ -141,4 +159,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _model(self) -> LinearModel:
         # Labels from pandas are Python objects, which only pickle could store.
         classes = np.array(self.classes_.tolist())
-        return LinearModel(self.coef_[0], self.intercept_[0], classes, self.loss)
+        return LinearModel(self.coef_[0], self.intercept_[0], classes, self.loss.strip().lower())
+
+
+def _path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise arguments.refused("path", path, "the name of a file")
+    return Path(path)

@@ -40,6 +40,7 @@ def test_every_public_name_exists():
         ("demo --resume", "--resume needs --out DIR"),
         ("demo --timing-only", "needs --engine model"),
         ("demo extra", "unexpected argument 'extra'"),
+        ("upmem make", "expected a command after --"),
         ("report nowhere.json --out x", "nowhere.json: No such file"),
     ],
 )
@@ -58,3 +59,27 @@ def test_a_printed_machine_reads_back(cli, tmp_path):
 
 def test_a_file_name_cannot_steer_the_terminal(cli):
     assert r"a\x1b[2J\udcff.json: No such" in cli("report", "a\x1b[2J\udcff.json", "--out", "x").err
+
+
+@pytest.mark.parametrize("limit", ["ge", "le"])
+@pytest.mark.parametrize(
+    "job",
+    [
+        "pool zipf:rows=30,tables=2,bags=8,bag=8 --ranks 2 --train",
+        "embed zipf:rows=60,tables=1,bag=3 --devices 2 --batch 4 --dim 4 --steps 3"
+        " --set pcie.completion_timeout_us=5e5",
+        "linear dense:samples=64,features=8 --dpus 2 --epochs 1",
+    ],
+    ids=lambda job: job.split()[0],
+)
+def test_the_hosts_and_the_devices_keys_work_at_their_limits(cli, job, limit):
+    machine = nearmem.Machine()
+    settings = [
+        f"--set={name}.{key}={getattr(bound, limit)}"
+        for name in ("host", "device", "energy")
+        for key, field in type(getattr(machine, name)).model_fields.items()
+        for bound in field.metadata
+        if hasattr(bound, limit)
+    ]
+    outcome = cli(*job.split(), "--engine", "model", *settings, "--json")
+    assert all(run["time_s"] > 0 for run in outcome.json["runs"])

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import need_torch
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These commands name a board, a cluster or a file that only the reader has.
@@ -28,7 +30,7 @@ def small_commands(page):
 
 def full_commands(page):
     text = "".join(blocks(page, "console")).replace("\\\n", " ")
-    lines = re.findall(r"^\$ (nearmem .*)", text, re.MULTILINE)
+    lines = re.findall(r"^\$ ((?:nearmem |[A-Z]=).*)", text, re.MULTILINE)
     return [line for line in lines if not _READERS_OWN.search(line)]
 
 
@@ -53,6 +55,8 @@ def test_commands(page, tmp_path):
 
 @pages_with(lambda page: blocks(page, "python"))
 def test_programs(page, tmp_path):
+    if "torch" in "".join(blocks(page, "python")):
+        need_torch()
     run([sys.executable, "-c", "\n".join(blocks(page, "python"))], page, tmp_path)
 
 
@@ -62,7 +66,7 @@ def test_commands_at_full_size(page, tmp_path, data):
     # Files go by their bare names; a folder does too, unless one of its files has that name.
     for path in {path.name: path for path in [*data.glob("*"), *data.glob("*/*")]}.values():
         (tmp_path / path.name).symlink_to(path)
-    run(["bash", "-exo", "pipefail", "-c", "\n".join(full_commands(page))], page, tmp_path)
+    run(["bash", "-exuo", "pipefail", "-c", "\n".join(full_commands(page))], page, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

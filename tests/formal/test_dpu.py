@@ -14,7 +14,7 @@ def test_no_tasklet_issues_twice_within_11_cycles(tasklets=24):
     outcome, ready, issued = scheduler.outcome, scheduler.ready, scheduler.issued
     # What the pipeline promises: it starts only at rest, and an instruction ends in one way.
     proof.assume(~Cat(ready, issued, *(slot.valid for slot in slots)).any(), given=scheduler.start)
-    proof.assume(outcome.go_on + outcome.dma + outcome.barrier + outcome.blocked <= 1)
+    proof.assume(sum(outcome.as_value()) <= 1)
 
     watched = proof.any_constant(range(tasklets))
     proof.assume(watched < tasklets)
@@ -24,7 +24,14 @@ def test_no_tasklet_issues_twice_within_11_cycles(tasklets=24):
     proof.can_happen(issues & history[10])
 
     # For the induction: the tasklet is in one place at most.
-    sets = ready, issued, scheduler.at_dma, scheduler.at_barrier, scheduler.at_lock
+    sets = (
+        ready,
+        issued,
+        scheduler.at_dma,
+        scheduler.at_barrier,
+        scheduler.at_lock,
+        scheduler.asleep,
+    )
     places = Cat(*(each.bit_select(watched, 1) for each in sets), history[: len(slots)])
     proof.holds(places & places - 1 == 0)
     for slot, is_there in zip(slots, history, strict=False):
@@ -38,7 +45,7 @@ def test_bursts_keep_their_handshakes_their_length_and_their_page():
     m, bus, ((_, inner),) = proof.m, mover.m_axi, proof.parts(DmaMover)
     state, to_mram, claimed = inner["fsm_state"], inner["to_mram"], inner["claimed"]
     is_idle, is_measuring, is_splitting, is_moving = (state == number for number in range(4))
-    proof.assume(mover.requests.payload.words != 0, given=mover.requests.valid)
+    proof.assume(mover.requests.words != 0, given=mover.requests.valid)
     # The bank answers only a request that it has taken, and a write only after its last beat.
     for request, response, ends in (bus.ar, bus.r, bus.r.last), (bus.aw, bus.b, 1):
         owed = Signal()

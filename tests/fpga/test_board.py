@@ -1,17 +1,17 @@
 """`--engine board`: whole commands through a pseudo-terminal, against the board designs."""
 
 import os
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from nearmem.hdl.lib.design import block_design
-from nearmem.host_driver.blocks import uart_link
+from nearmem.host_driver.blocks.uart import link as uart_link
 from nearmem.models.machine import load_machine
+from tests import ROOT
 from tests.fpga.virtual import VirtualBoard, dropping
 
-HISTOGRAM = Path(__file__).parents[2] / "examples" / "histogram.c"
+HISTOGRAM = ROOT / "examples" / "histogram.c"
 POOL = "pool", "zipf:alpha=0.9,rows=100,tables=2,bags=24,bag=9", "--ranks", 1, "--dim", 48
 
 

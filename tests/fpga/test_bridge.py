@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from nearmem.hdl.fpga.interface import MAX_WORDS, REQUEST, Target
 from nearmem.hdl.lib.axi import DECERR
 from nearmem.hdl.lib.interface import RegisterMap
-from nearmem.host_driver.blocks import uart
 from nearmem.host_driver.blocks.registers import Registers
-from nearmem.host_driver.blocks.uart_link import Deframer, Link, frame
+from nearmem.host_driver.blocks.uart import bus as uart
+from nearmem.host_driver.blocks.uart.link import Deframer, Link, frame
 from nearmem.models.errors import DeviceError, HangError, InputError
 from tests.fpga.test_link import BYTES
 from tests.fpga.virtual import MEMORY_BYTES, VirtualBoard, dropping

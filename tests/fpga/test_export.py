@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 import nearmem
 from nearmem.hdl.dma.interface import DESCRIPTOR
@@ -74,7 +75,7 @@ def test_another_process_elsewhere_writes_the_same_bytes(folder, tmp_path):
         "a b",
     ]
     names = run_tool(command, tmp_path, {"PYTHONHASHSEED": "7"}).splitlines()
-    assert len(names) == 6
+    assert len(names) == 8
     for name in names:
         assert (tmp_path / name).read_bytes() == (folder / Path(name).name).read_bytes()
 
@@ -90,6 +91,50 @@ def test_names_suit_another_design_and_no_path_leaks(folder, block):
         *map(str.strip, ports)
     }
     assert ".py" not in verilog
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_the_verilog_has_names_and_no_memory_contents(folder, block):
+    verilog = (folder / f"nearmem_{block}.v").read_text()
+    assert "$" not in verilog.replace("$signed", "")
+    for_synthesis = re.sub(r"`ifndef SYNTHESIS.*?`endif", "", verilog, flags=re.DOTALL)
+    assert set(re.findall(r"\binitial .*", for_synthesis)) == {"initial time_zero_ = 0;"}
+
+
+def test_a_variable_of_the_source_is_a_net_that_the_logic_uses(folder):
+    verilog = (folder / "nearmem_dma.v").read_text()
+    assert "assign fits = (span <= host_span) & (span <= device_span);" in verilog
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_its_driver_needs_no_library_on_a_bare_risc_v(folder, block, tmp_path):
+    target = "-target riscv32-freestanding -mcpu=generic_rv32+m -O2 -ffreestanding -std=c99"
+    source = folder / f"nearmem_{block}_driver.c"
+    warnings = "-Wall", "-Wextra", "-pedantic", "-Werror"
+    run_tool([*ZIG, "cc", *target.split(), *warnings, "-c", source, "-o", "driver.o"], tmp_path)
+    with (tmp_path / "driver.o").open("rb") as file:
+        symbols = list(ELFFile(file).get_section_by_name(".symtab").iter_symbols())
+    assert [each.name for each in symbols if each["st_shndx"] == "SHN_UNDEF"] == [""]
+
+
+def test_a_wrapper_for_another_block_is_refused(cli, tmp_path):
+    refused = cli("export", "dpu", "--wrapper", "ultrascale-plus", "--out", tmp_path)
+    assert (refused.status, list(tmp_path.iterdir())) == (2, [])
+    assert "does not fit the dpu, which takes litex" in refused.err
+
+
+@pytest.mark.full
+@needs_verilator
+@pytest.mark.parametrize(
+    ("wrapper", "port"), [("link-port", "link_bus_master"), ("ultrascale-plus", "s_axis_rq_tuser")]
+)
+def test_a_wrapper_adds_files_and_changes_none(folder, tmp_path, wrapper, port):
+    for path in nearmem.export("dma", tmp_path, machine="fpga", wrapper=wrapper):
+        plain = folder / path.name
+        assert not plain.exists() or plain.read_bytes() == path.read_bytes()
+    name = f"dma_{wrapper.replace('-', '_')}"
+    assert f"| `{port}` |" in (tmp_path / f"nearmem_{name}.md").read_text()
+    lint(tmp_path, name)
 
 
 def test_the_three_compile_together(folder, tmp_path):

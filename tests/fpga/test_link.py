@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nearmem.hdl.fpga.interface import Target
-from nearmem.host_driver.blocks.uart_link import Deframer, Link, frame
+from nearmem.host_driver.blocks.uart.link import Deframer, Link, frame
 from nearmem.models.errors import DeviceError, HangError, InputError
 
 # Weighted towards the four bytes that SLIP treats specially.

@@ -1,14 +1,14 @@
 """`nearmem synth`."""
 
 import json
-import re
+from fractions import Fraction
 
 import pytest
+from amaranth.hdl import Signal
 
 from nearmem.hdl.fpga.boards import BOARDS, Area
 from nearmem.hdl.fpga.clock import Ecp5Pll, Series7Pll
 from nearmem.hdl.lib.design import BLOCKS
-from nearmem.host_driver.tools import run_tool
 from nearmem.models.errors import ToolError
 from nearmem.sims.fpga import synthesis, tools
 from nearmem.sims.fpga.reports import read_area
@@ -43,7 +43,7 @@ def test_each_block_synthesizes_with_its_memories_in_ram(
     ("arguments", "message"),
     [
         (["--board", "ulx3"], "did you mean 'ulx3s'"),
-        (["--clock-mhz", "77"], "cannot make 77 MHz from its 100 MHz; 75 or 76 would do"),
+        (["--clock-mhz", "83"], "cannot make 83 MHz from its 100 MHz; 82 or 84 would do"),
         (["--clock-mhz", "5000"], "cannot make 5000 MHz"),
         (["--memory-kib", "48"], "a power of two from 4 to 256"),
         (["--memory-kib", "512"], "does not fit the ECPIX-5 85F"),
@@ -90,15 +90,19 @@ def test_a_xilinx_pll_makes_the_clock():
     assert (pll.reference, pll.feedback, pll.output) == (1, 15, 20)
 
 
-@pytest.mark.full
+@pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
 @pytest.mark.parametrize("board", [b for b in BOARDS.values() if b.family == "ecp5"])
-def test_the_ecp5_pll_is_set_as_ecppll_sets_it(board, tmp_path):
-    for mhz in board.dpu_clock_mhz, board.clock_mhz:
-        options = "-i", board.oscillator_mhz, "-o", mhz, "-f", "pll.v"
-        run_tool([tools.find_tool("ecppll"), *options], tmp_path)
-        theirs = re.findall(r"CLK(?:I|OP|FB)_DIV\((\d+)\)", (tmp_path / "pll.v").read_text())
-        pll = Ecp5Pll(board.oscillator_mhz, mhz)
-        assert [pll.reference, pll.output, pll.feedback] == list(map(int, theirs))
+def test_the_ecp5_pll_stays_within_its_data_sheet(board):
+    plls = {mhz: Ecp5Pll(board.oscillator_mhz, mhz) for mhz in range(10, 401)}
+    feasible = {mhz: pll for mhz, pll in plls.items() if pll.is_feasible}
+    assert {board.clock_mhz, board.dpu_clock_mhz} <= set(feasible)
+    for mhz, pll in feasible.items():
+        setting = pll.instances(Signal(), Signal(), Signal())[0].parameters
+        detector_mhz = Fraction(board.oscillator_mhz, setting["CLKI_DIV"])
+        oscillator_mhz = detector_mhz * setting["CLKFB_DIV"] * setting["CLKOP_DIV"]
+        assert detector_mhz >= 10 and 400 <= oscillator_mhz <= 800
+        assert oscillator_mhz / setting["CLKOS_DIV"] == mhz
+        assert max(setting["CLKOP_DIV"], setting["CLKOS_DIV"]) <= 128
 
 
 @pytest.mark.full

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nearmem.models.reference.pooling import pool
+from nearmem.models.reference.pool.unit import pool
 from nearmem.models.tables import (
     ROW_FORMATS,
     ArrayRows,

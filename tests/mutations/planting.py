@@ -10,6 +10,8 @@ import hashlib
 import inspect
 import linecache
 import pkgutil
+import re
+import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -70,6 +72,21 @@ def candidates(design):
     with _hooked(found.setdefault, _folder(design)):
         hdl.Fragment.get(design.component(), None)
     return list(found)
+
+
+def changed_since(mutations, revision):
+    """Those that start on a line which differs from git's `revision`, committed or not."""
+
+    @functools.cache
+    def changed_lines(file):
+        git = functools.partial(subprocess.check_output, cwd=ROOT, text=True)
+        if not git(["git", "ls-files", file]):
+            return range(sys.maxsize)
+        diff = git(["git", "diff", "--unified=0", revision, "--", file])
+        hunks = re.findall(r"^@@ \S+ \+(\d+)(?:,(\d+))? @@", diff, re.MULTILINE)
+        return {int(first) + n for first, count in hunks for n in range(int(count or 1))}
+
+    return [each for each in mutations if each.position[0] in changed_lines(each.file)]
 
 
 def sample(mutations, count, seed):

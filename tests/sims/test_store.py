@@ -1,7 +1,9 @@
 import errno
 import hashlib
+import itertools
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,8 @@ import pytest
 from nearmem.host_driver.timeline import Timeline
 from nearmem.models.errors import InputError, MismatchError
 from nearmem.models.machine import Machine
-from nearmem.sims.result import Result, Run, digest_of, require_same_bits
+from nearmem.models.reference.comparison import require_same_bits
+from nearmem.sims.result import Result, Run, digest_of
 from nearmem.sims.store import claimed, load_result, save_result
 
 
@@ -97,3 +100,16 @@ def test_what_is_no_result_is_named(tmp_path, text, message):
 def test_a_result_redirected_by_powershell_opens(tmp_path):
     (tmp_path / "r.json").write_text(json.dumps(result().to_json()), encoding="utf-16")
     assert load_result(tmp_path / "r.json") == result().to_json()
+
+
+@pytest.mark.parametrize(("word", "first"), [("NaN", 0), ("-Infinity", 1), ("1e999", 2)])
+def test_a_figure_that_is_not_finite_counts_as_missing(cli, tmp_path, word, first):
+    stored, count = Path(__file__).with_name("result-1.json"), itertools.count()
+    text = re.sub(
+        r"(?<=: )\d+\.[\de-]+",
+        lambda figure: word if next(count) % 3 == first else figure[0],
+        stored.read_text(),
+    )
+    (tmp_path / "r.json").write_text(text)
+    assert word in text and "nan" not in repr(load_result(tmp_path / "r.json"))
+    assert cli("report", tmp_path / "r.json", "--out", tmp_path).status == 0

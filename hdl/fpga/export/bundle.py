@@ -10,9 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from amaranth.hdl import Fragment
 
+from nearmem.hdl.fpga.export.source_names import name_variables
+from nearmem.hdl.fpga.export.verilog import reviewable
+from nearmem.hdl.fpga.wrappers import WRAPPERS, wrapped
 from nearmem.hdl.lib.design import Design
-from nearmem.hdl.lib.netlist import to_rtlil, to_verilog
+from nearmem.hdl.lib.netlist import port_pins, to_rtlil, to_verilog
 from nearmem.models.machine.section import Section
 
 # Each is Verilator's view of how Yosys writes Verilog, not of the design.
@@ -23,21 +27,25 @@ LINT_WAIVERS = {
 }
 
 
-def export_files(design: Design) -> dict[str, str]:
-    """File names and contents, which depend on nothing but `design` and the tools' versions."""
-    interface = vars(pkgutil.resolve_name(f"nearmem.hdl.{design.name}.interface"))
-    facts = _gateware_facts(design) | {
-        "protocol": inspect.cleandoc(interface["__doc__"]).partition("\n\n")[2],
-        "map": design.registers,
-        "records": interface["RECORDS"],
-        "constants": {k: v for k, v in interface.items() if type(v) is int and k[0] != "_"},
-        "enums": [value for value in interface.values() if _is_encoding(value)],
-        "waivers": LINT_WAIVERS,
-    }
+def export_files(design: Design, wrapper: str | None = None) -> dict[str, str]:
+    """File names and contents, which depend on nothing but the arguments and the tools' versions.
+
+    A `wrapper` adds files, and changes none of the others.
+    """
+    facts = _interface_facts(design) | _gateware_facts(design) | {"waivers": LINT_WAIVERS}
     module = facts["module"]
-    names = {f"{module}.{suffix}": f"block.{suffix}" for suffix in ("v", "vlt", "h", "md", "core")}
+    names = {f"{module}.{suffix}": f"block.{suffix}" for suffix in ("v", "vlt", "md", "core")}
     names[f"test_{module}.py"] = "testbench.py"
-    return {name: _render(template, facts) for name, template in names.items()}
+    files = {name: _render(template, facts) for name, template in names.items()} | export_c(design)
+    return files | (_wrapper_files(design, wrapper, facts) if wrapper else {})
+
+
+def _wrapper_files(design: Design, wrapper: str, facts: dict[str, Any]) -> dict[str, str]:
+    if WRAPPERS[wrapper].top is None:
+        return export_litex(design)
+    facts = facts | _gateware_facts(wrapped(design, wrapper)) | {"block_module": facts["module"]}
+    templates = {"v": "block.v", "vlt": "block.vlt", "md": "wrapper.md"}
+    return {f"{facts['module']}.{end}": _render(name, facts) for end, name in templates.items()}
 
 
 def export_verilog(design: Design) -> str:
@@ -45,18 +53,48 @@ def export_verilog(design: Design) -> str:
     return _render("block.v", _gateware_facts(design))
 
 
+def export_c(design: Design) -> dict[str, str]:
+    """The C files of `export_files` alone."""
+    facts = _interface_facts(design)
+    names = {".h": "block.h", "_driver.h": "driver.h", "_driver.c": "driver.c"}
+    return {facts["module"] + end: _render(template, facts) for end, template in names.items()}
+
+
+def export_litex(design: Design) -> dict[str, str]:
+    """The file that the wrapper "litex" adds."""
+    component = design.component()
+    Fragment.get(component, None)  # Amaranth warns of a component that is never elaborated
+    facts = _interface_facts(design) | {"pins": [pin for pin, _ in port_pins(component)]}
+    return {f"{facts['module']}_litex.py": _render("litex.py", facts)}
+
+
+def _titles(design: Design) -> dict[str, Any]:
+    module, version = f"nearmem_{design.name}", metadata.version("nearmem")
+    return {"block": design.registers.block, "module": module, "version": version}
+
+
+def _interface_facts(design: Design) -> dict[str, Any]:
+    interface = vars(pkgutil.resolve_name(f"nearmem.hdl.{design.name}.interface"))
+    return _titles(design) | {
+        "config": design.config,
+        "protocol": inspect.cleandoc(interface["__doc__"]).partition("\n\n")[2],
+        "map": design.registers,
+        "records": interface["RECORDS"],
+        "constants": {k: v for k, v in interface.items() if type(v) is int and k[0] != "_"},
+        "enums": [value for value in interface.values() if _is_encoding(value)],
+    }
+
+
 def _gateware_facts(design: Design) -> dict[str, Any]:
     config, read_keys = _watched(design.config)
-    module, component = f"nearmem_{design.name}", replace(design, config=config).component()
-    netlist, pins = to_rtlil(component, module)
-    return {
-        "block": design.name,
-        "module": module,
-        "version": metadata.version("nearmem"),
+    titles, component = _titles(design), replace(design, config=config).component()
+    name_variables(component)
+    netlist, pins = to_rtlil(component, titles["module"])
+    return titles | {
         "description": inspect.getdoc(component),
         "parameters": design.config.model_dump(include=read_keys),
         "pins": pins,
-        "verilog": _portable(to_verilog(netlist)),
+        "verilog": reviewable(to_verilog(netlist)),
     }
 
 
@@ -70,17 +108,6 @@ def _watched(config: Section) -> tuple[Section, set[str]]:
 
     kind: Any = type("Watched", (type(config),), {"__getattribute__": get, "__module__": __name__})
     return kind.model_construct(**config.model_dump()), read_keys
-
-
-def _portable(verilog: str) -> str:
-    """Mends two of Yosys's habits.
-
-    It declares a signal of no bits, and never uses it. And it wakes each `always @*` at time 0
-    with a variable's initial value, which as SystemVerilog is no event: outputs would stay at X.
-    """
-    verilog = re.sub(r"^ *wire \[-1:0\] \S+ ?;\n", "", verilog, flags=re.MULTILINE)
-    verilog = re.sub(r"\\\$auto\$verilog_backend\S+ ", "time_zero_", verilog)
-    return verilog.replace("reg time_zero_ = 0;", "reg time_zero_;\n  initial time_zero_ = 0;")
 
 
 def _render(template: str, facts: dict[str, Any]) -> str:

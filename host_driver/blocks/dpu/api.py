@@ -1,28 +1,32 @@
 """The block API of a set of DPUs, and the account of its time and bytes."""
 
 import reprlib
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from nearmem.host_driver.blocks.base import Block, earliest
 from nearmem.host_driver.blocks.dpu.compiler import Sources, program_from
 from nearmem.host_driver.blocks.dpu.program import Program, Symbol
 from nearmem.host_driver.timeline import Timeline
+from nearmem.models import arguments, energy
 from nearmem.models.errors import InputError
+from nearmem.models.machine import Machine
 from nearmem.models.machine.dpu import DpuConfig
-from nearmem.models.timing import dpu_link
+from nearmem.models.timing.dpu import link as dpu_link
 from nearmem.models.units import period_ps, seconds
 
 PARTS = ("kernel", "launch", "to_dpu", "from_dpu", "host")
 MAX_DPUS = 65_536
 # One array for each DPU: the rows of a matrix, or a list.
 PerDpu = NDArray[Any] | Sequence[NDArray[Any]]
+Counts = Sequence[int] | NDArray[np.integer]
 
 
 @dataclass(frozen=True)
@@ -30,11 +34,13 @@ class Launch:
     """What one run of the program did."""
 
     cycles: NDArray[np.int64]
-    """For each DPU. The launch lasts as long as the slowest."""
+    """For each DPU that ran. The launch lasts as long as the slowest."""
     counters: dict[str, int] = field(default_factory=dict)
     """Summed over the DPUs."""
     output: dict[int, str] = field(default_factory=dict)
     """What each DPU that called `printf` printed."""
+    least_cycles: int = 0
+    """A lower bound on the slowest DPU's cycles, from its instructions and its bank's bytes."""
 
 
 @dataclass
@@ -45,6 +51,8 @@ class Account:
     counters: Counter[str] = field(default_factory=Counter)
     """`to_dpu_bytes`, `from_dpu_bytes`, `load_bytes`, `launches`, and those of the launches."""
     load_ps: int = 0
+    least_ps: int = 0
+    """A lower bound on `time_ps`: the link's bytes and the kernels' work, each at its peak rate."""
 
     @property
     def time_ps(self) -> int:
@@ -58,151 +66,234 @@ class Account:
     def link_bytes(self) -> int:
         return self.counters["to_dpu_bytes"] + self.counters["from_dpu_bytes"]
 
+    def energy_parts_j(
+        self, machine: Machine, dpus: int, powered_ps: int | None = None
+    ) -> dict[str, float]:
+        """The energy of that many DPUs, and of their link. By default they are on throughout."""
+        parts = energy.dpus(
+            machine,
+            dpus=dpus,
+            time_s=seconds(self.time_ps if powered_ps is None else powered_ps),
+            instructions=self.counters["instructions"],
+            bank_bytes=self.counters["dma_bytes"],
+            link_bytes=self.link_bytes,
+        )
+        return energy.combined(parts)
 
-class Dpus(ABC):
+
+class Dpus(Block[Launch]):
     """`count` DPUs that run one program together. The host reaches them only while they rest.
 
     Data goes by the name of a global variable of the program, in WRAM or in MRAM; `offset` is
     in bytes. A transfer moves as many bytes for each DPU, so ragged arrays cost their longest.
 
     This class checks arguments and keeps the account. An engine supplies the five methods at
-    the end. Nothing here copies an array, so zero-stride views do where only time matters.
+    the end, which act on the `chosen` DPUs. Nothing here copies an array, so zero-stride
+    views do where only time matters.
     """
 
     def __init__(self, config: DpuConfig, count: int) -> None:
+        super().__init__(first_ticket=1)
         self.config, self.count = config, checked_count(count)
         self.account = Account()
         self.timeline = Timeline()
+        self.chosen: Sequence[int] = range(self.count)
+        """The DPUs that transfers and launches involve; see `only`."""
         self._program: Program | None = None
+        self._own_programs: dict[int, Program] = {}  # that were loaded into only some DPUs
         self._is_loading = False
-        self._started_ps: int | None = None
+        self._running: tuple[int, int] | None = None  # the launch's ticket, and when it started
         self._outcome: Launch | None = None
 
     @property
-    def now(self) -> int:
+    def now_ps(self) -> int:
         """Simulated time in picoseconds, without loading."""
         return self.account.time_ps
 
     @property
-    def rtl_cycles(self) -> int:
-        """Cycles of RTL that were really evaluated."""
-        return 0
-
-    @property
     def program(self) -> Program:
-        if self._program is None:
+        """The program that the chosen DPUs hold."""
+        first, *others = self.chosen if self._own_programs else [0]
+        program = self.program_of(first)
+        if program is None:
             raise InputError("the DPUs have no program yet: load one first")
-        return self._program
+        if different := [dpu for dpu in others if self.program_of(dpu) != program]:
+            raise InputError(
+                f"DPUs {first} and {different[0]} hold different programs: choose some with `only`"
+            )
+        return program
+
+    def program_of(self, dpu: int) -> Program | None:
+        return self._own_programs.get(dpu, self._program)
+
+    @contextmanager
+    def only(self, dpus: int | Iterable[int]) -> Iterator[None]:
+        """Within this, loads, transfers, launches and the profile involve only these DPUs.
+
+        Arrays then have a row for each of them, in this order.
+        """
+        listed = dpus if isinstance(dpus, Iterable) and not isinstance(dpus, str) else [dpus]
+        chosen = [arguments.whole("DPU", each, 0, self.count - 1) for each in listed]
+        if not chosen or len(set(chosen)) < len(chosen):
+            raise arguments.refused("dpus", chosen, "one or more DPUs, with none named twice")
+        before, self.chosen = self.chosen, chosen
+        try:
+            yield
+        finally:
+            self.chosen = before
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """Books what happens within as one-time loading, outside `now` and the link's bytes."""
+        """Books what happens within as one-time loading, outside `now_ps` and the link's bytes."""
         before, self._is_loading = self._is_loading, True
         try:
             yield
         finally:
             self._is_loading = before
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:  # noqa: B027
-        """Frees the simulator or the board. The account stays."""
-
     def load(self, program: Program | Sources, **options: Any) -> None:
         """Writes the code, and sets WRAM variables to their initial values. MRAM is kept.
 
-        C files are compiled first, with the `options` `tasklets`, `stack_bytes` and `defines`.
+        C files are compiled first, with the `options` `tasklets`, `stack_bytes`, `defines`,
+        `include` and `flags`. With `stack_check=False`, x2 is an ordinary register.
         """
         self._require_rest()
         if not isinstance(program, Program):
             program = program_from(program, self.config, **options)
+        elif options:
+            raise InputError(
+                f"the program is compiled already, so its {min(options)} cannot be chosen"
+            )
         program.require_fit(self.config)
-        self._program = program
+        if len(self.chosen) == self.count:
+            self._program, self._own_programs = program, {}
+        else:
+            self._own_programs |= dict.fromkeys(self.chosen, program)
         with self.loading():
-            self._book_transfer("to_dpu", len(program.code) + len(program.data))
+            self._book_transfer("to_dpu", program.size_bytes)
         self._load(program)
 
     def scatter(self, name: str, arrays: PerDpu, offset: int = 0) -> None:
         """Gives `arrays[i]` to DPU i. Python's numbers and lists take the variable's type."""
         given = len(arrays) if isinstance(arrays, Sequence) or np.ndim(arrays) else "no"
-        if given != self.count:
-            raise InputError(f"{name}: {given} arrays for {self.count} DPUs; expected one each")
+        if given != (count := len(self.chosen)):
+            raise InputError(f"{name}: {given} arrays for {count} DPUs; expected one each")
         if isinstance(arrays, np.ndarray):
             arrays = self._typed(name, arrays)
-            size_bytes = arrays.nbytes // self.count
+            size_bytes = arrays.nbytes // count
         else:
             arrays = [self._typed(name, each) for each in arrays]
             size_bytes = max(each.nbytes for each in arrays)
-        symbol = self._reach(name, offset, size_bytes)
+        symbol, offset = self._reach(name, offset, size_bytes)
         self._book_transfer("to_dpu", size_bytes)
         self._write(symbol, offset, arrays)
 
     def broadcast(self, name: str, array: ArrayLike, offset: int = 0) -> None:
         """Gives the same array to every DPU."""
         array = self._typed(name, array)
-        self.scatter(name, np.broadcast_to(array, (self.count, *array.shape)), offset)
+        self.scatter(name, np.broadcast_to(array, (len(self.chosen), *array.shape)), offset)
 
+    @overload
     def gather(
         self, name: str, dtype: DTypeLike | None = None, count: int | None = None, offset: int = 0
-    ) -> NDArray[Any]:
-        """A row of `count` values from each DPU; by default, all to the variable's end."""
+    ) -> NDArray[Any]: ...
+
+    @overload
+    def gather(
+        self, name: str, dtype: DTypeLike | None, count: Counts | int | None, offset: int = 0
+    ) -> NDArray[Any] | list[NDArray[Any]]: ...
+
+    def gather(
+        self,
+        name: str,
+        dtype: DTypeLike | None = None,
+        count: Counts | int | None = None,
+        offset: int = 0,
+    ) -> NDArray[Any] | list[NDArray[Any]]:
+        """A matrix with a row of `count` values from each DPU; by default, to the variable's end.
+
+        Given a count for each DPU, it returns a list of rows of those lengths.
+        """
         dtype = self.program.dtype(name, dtype)
+        if isinstance(count, list | tuple | range) or (
+            isinstance(count, np.ndarray) and count.ndim
+        ):
+            counts = [arguments.whole("count", each, 0) for each in np.array(count, object).flat]
+            if len(counts) != len(self.chosen):
+                raise InputError(
+                    f"{name}: {len(counts)} counts for {len(self.chosen)} DPUs; expected one each"
+                )
+            rows = self.gather(name, dtype, max(counts), offset)
+            return [row[:each] for row, each in zip(rows, counts, strict=True)]
+        symbol, offset = self._reach(name, offset, 0)
         if count is None:
-            count = max(self.program.symbol(name).size_bytes - offset, 0) // dtype.itemsize
-        symbol = self._reach(name, offset, count * dtype.itemsize)
+            count = (symbol.size_bytes - offset) // dtype.itemsize
+        count = _integer("count", count)
+        symbol.require_room(offset, count * dtype.itemsize)
         self._book_transfer("from_dpu", count * dtype.itemsize)
         return self._read(symbol, offset, dtype, count)
 
     def submit(self) -> int:
-        """Starts the program on all DPUs, and returns a ticket: the number of this launch."""
+        """Starts the program, and returns a ticket.
+
+        Only the time that the host spends waiting for it counts as `kernel`.
+        """
         self._require_rest()
         self._start(self.program)
-        self._book("launch", dpu_link.launch_ps(self.config, self.count))
-        self._started_ps = self._elapsed_ps
+        self._book("launch", dpu_link.launch_ps(self.config, len(self.chosen)))
+        self._running = self._new_ticket(), self._elapsed_ps
         self.account.counters["launches"] += 1
-        return self.account.counters["launches"]
-
-    def wait_any(self, deadline_ps: int | None = None) -> Launch | None:
-        """Waits for the submitted launch; None if the deadline comes first.
-
-        A fault on any DPU raises DeviceError. Only the time spent waiting counts as `kernel`.
-        """
-        if self._started_ps is None:
-            raise InputError("nothing to wait for: submit a launch first")
-        # Nobody can see into a running DPU, so it may as well run to its end at once.
-        started_ps, self._started_ps = self._started_ps, None
-        launch, self._outcome = self._outcome or self._finish(), None
-        end_ps = started_ps + int(launch.cycles.max()) * period_ps(self.config.clock_mhz)
-        left_ps = max(end_ps - self._elapsed_ps, 0)
-        if deadline_ps is not None and left_ps > max(deadline_ps - self.now, 0):
-            self._book("kernel", max(deadline_ps - self.now, 0))
-            self._started_ps, self._outcome = started_ps, launch
-            return None
-        self._book("kernel", left_ps)
-        self.account.counters.update(launch.counters)
-        return launch
+        return self._running[0]
 
     def launch(self) -> Launch:
-        """Runs the program on all DPUs, to its end."""
+        """Runs the program to its end. A fault on any DPU raises DeviceError."""
         self.submit()
-        launch = self.wait_any()
-        assert launch is not None
-        return launch
+        return self.wait()[0].values
 
-    def host_work(self, duration_ps: int) -> None:
-        """Lets the host compute. A submitted launch runs on meanwhile."""
-        self._book("host", duration_ps)
+    def advance(self, duration_ps: int) -> None:
+        self._book("host", arguments.whole("duration_ps", duration_ps, 0))
+
+    def wait_any(self, deadline_ps: int | None = None) -> Launch | None:
+        """The first release's form of `wait`. It also called `now_ps` `now`, and `advance`
+        `host_work`."""
+        done = self.wait(deadline_ps if self.outstanding else None)
+        return done[0].values if done else None
+
+    now, host_work = now_ps, advance
+
+    def _collect(self) -> None:
+        if not self._running:
+            return
+        try:
+            # Nobody can see into a running DPU, so it may as well run to its end at once.
+            self._outcome = self._outcome or self._finish()
+        except BaseException:
+            self._running, self.outstanding = None, 0
+            raise
+        if self._left_ps() <= 0:
+            self.account.counters.update(self._outcome.counters)
+            self._book_least(self._outcome.least_cycles * period_ps(self.config.clock_mhz))
+            self._complete(self._running[0], self._outcome, self.now_ps)
+            self._running = self._outcome = None
+
+    def _sleep(self, deadline_ps: int | None) -> None:
+        allowed_ps = None if deadline_ps is None else deadline_ps - self.now_ps
+        if self._running:
+            self._book("kernel", earliest(self._left_ps(), allowed_ps) or 0)
+        else:
+            self.advance(allowed_ps or 0)
+
+    def _left_ps(self) -> int:
+        assert self._running and self._outcome
+        kernel_ps = int(self._outcome.cycles.max()) * period_ps(self.config.clock_mhz)
+        return self._running[1] + kernel_ps - self._elapsed_ps
 
     @property
     def _elapsed_ps(self) -> int:
-        return self.now + self.account.load_ps
+        return self.now_ps + self.account.load_ps
 
     def _require_rest(self) -> None:
-        if self._started_ps is not None:
+        if self.outstanding:
             raise InputError("the DPUs are running: wait for the launch first")
 
     def _typed(self, name: str, values: ArrayLike) -> NDArray[Any]:
@@ -211,24 +302,29 @@ class Dpus(ABC):
         array = np.asarray(values)
         return array.astype(self.program.dtype(name, array.dtype), copy=False)
 
-    def _reach(self, name: str, offset: int, size_bytes: int) -> Symbol:
+    def _reach(self, name: str, offset: int, size_bytes: int) -> tuple[Symbol, int]:
         self._require_rest()
-        symbol = self.program.symbol(name)
+        symbol, offset = self.program.symbol(name), _integer("offset", offset)
         symbol.require_room(offset, size_bytes)
-        return symbol
+        return symbol, offset
 
     def _book_transfer(self, part: str, bytes_per_dpu: int) -> None:
-        time_of = dpu_link.to_dpu_ps if part == "to_dpu" else dpu_link.from_dpu_ps
-        self._book(part, time_of(self.config, self.count, bytes_per_dpu))
+        transfer = self.config, part, len(self.chosen), bytes_per_dpu
+        self._book(part, dpu_link.transfer_ps(*transfer))
+        self._book_least(dpu_link.least_transfer_ps(*transfer))
         counter = "load_bytes" if self._is_loading else f"{part}_bytes"
-        self.account.counters[counter] += self.count * bytes_per_dpu
+        self.account.counters[counter] += len(self.chosen) * bytes_per_dpu
+
+    def _book_least(self, duration_ps: int) -> None:
+        if not self._is_loading:
+            self.account.least_ps += duration_ps
 
     def _book(self, part: str, duration_ps: int) -> None:
         if self._is_loading:
             self.account.load_ps += duration_ps
         else:
             track = "dpus/kernel" if part == "kernel" else f"host/{part}"
-            self.timeline.add(track, part, self.now, self.now + duration_ps)
+            self.timeline.add(track, part, self.now_ps, self.now_ps + duration_ps)
             self.account.parts_ps[part] += duration_ps
 
     @abstractmethod
@@ -250,9 +346,12 @@ class Dpus(ABC):
 
 
 def checked_count(count: int) -> int:
-    if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_DPUS:
-        raise InputError(f"{count!r} DPUs: expected 1 to {MAX_DPUS:,}")
-    return int(count)
+    return arguments.whole("dpus", count, 1, MAX_DPUS)
+
+
+def _integer(name: str, value: object) -> int:
+    """A negative one is left for the variable to refuse, which can say what would fit."""
+    return value if type(value) is int else arguments.whole(name, value, 0)
 
 
 def _converted(name: str, numbers: ArrayLike, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -4,7 +4,7 @@ import io
 import itertools
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
@@ -14,6 +14,7 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from nearmem.hdl.dpu.interface import IRAM_BASE
+from nearmem.host_driver.blocks.dpu.program import DebugInfo, Place
 
 _WRAPPERS = {f"DW_TAG_{each}" for each in ("typedef", "array_type", "const_type", "volatile_type")}
 _MOST_WRAPPERS = 16
@@ -21,27 +22,6 @@ _LETTERS = {4: "f", 5: "i", 6: "i", 7: "u", 8: "u"}  # NumPy's, for DWARF's DW_A
 _RUNTIME_PREFIX = "dpu_"
 # pyelftools' own objects, which have no types.
 _Dwarf = Any
-
-
-@dataclass(frozen=True)
-class Place:
-    function: str
-    line: str = ""
-    """As `file.c:12`, where that is known."""
-
-    def __str__(self) -> str:
-        return f"{self.function} ({self.line})" if self.line else self.function
-
-
-NOWHERE = Place("no function")
-
-
-@dataclass(frozen=True)
-class DebugInfo:
-    places: list[Place]
-    """One for each word of code."""
-    dtypes: dict[str, np.dtype[Any]]
-    """Of the global variables that are numbers, or arrays of numbers."""
 
 
 def read_debug_info(image: bytes, places: list[Place]) -> DebugInfo:

@@ -1,6 +1,6 @@
 """Where a program's instructions and its tasklets' time went."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +15,13 @@ _SLEEPS = {
     "mutex": (Special.LOCK,),
 }
 _SHARES = ("running", *_SLEEPS)
+Sums = Counter[tuple[str, str]]
+"""For each function, its `instructions` and the cycles of each of its shares."""
 Row = dict[str, str | int | float]
 
 
-def by_function(program: Program, recorded: NDArray[np.int64]) -> list[Row]:
-    """A row a function, the costliest first. `recorded` has Space.PROFILE's row for each word.
-
-    `time_percent` is the function's share of all tasklets' time, and the sum of the next four.
-    """
+def by_function(program: Program, recorded: NDArray[np.int64]) -> Sums:
+    """`recorded` has Space.PROFILE's row for each word of the program's code."""
     retired, before, after = recorded.T
     words = np.frombuffer(program.code, "<u4")
     special = np.where(words & 0x7F == SPECIAL_OPCODE, words >> 12 & 7, 8)
@@ -34,19 +33,28 @@ def by_function(program: Program, recorded: NDArray[np.int64]) -> list[Row]:
     slept = np.where((causes == "dma") | (causes == "barrier"), after, 0)
     cycles = before + slept - np.roll(slept, 1)
 
-    sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    sums: Sums = Counter()
     for word in np.flatnonzero(retired):
-        own = {"instructions": int(retired[word]), causes[word]: int(cycles[word])}
-        sums[program.places[word].function].update(own)
-    total = max(int(cycles.sum()), 1)
+        function = program.places[word].function
+        sums[function, "instructions"] += int(retired[word])
+        sums[function, causes[word]] += int(cycles[word])
+    return sums
+
+
+def profile_rows(sums: Sums) -> list[Row]:
+    """A row for each function, the costliest first.
+
+    `time_percent` is the function's share of all tasklets' time, and the sum of the next four.
+    """
+    total = max(sum(cycles for (_, share), cycles in sums.items() if share in _SHARES), 1)
     rows: list[Row] = [
         {
             "function": function,
-            "instructions": own["instructions"],
-            "time_percent": _percent(sum(own[share] for share in _SHARES), total),
-            **{f"{share}_percent": _percent(own[share], total) for share in _SHARES},
+            "instructions": sums[function, "instructions"],
+            "time_percent": _percent(sum(sums[function, share] for share in _SHARES), total),
+            **{f"{share}_percent": _percent(sums[function, share], total) for share in _SHARES},
         }
-        for function, own in sums.items()
+        for function in dict.fromkeys(function for function, _ in sums)
     ]
     return sorted(rows, key=lambda row: -float(row["time_percent"]))
 

@@ -11,13 +11,14 @@ from nearmem.host_driver.blocks.dpu.api import checked_count
 from nearmem.host_driver.blocks.dpu.compiler import compile_program
 from nearmem.host_driver.data import limits
 from nearmem.models.errors import InputError
+from nearmem.models.reference.comparison import require_same_bits
 from nearmem.models.text import unknown
-from nearmem.models.timing import dpu_link
+from nearmem.models.timing.dpu import link as dpu_link
 from nearmem.models.units import seconds
 from nearmem.sims.bench.dpu.kernels import HEAP, KERNELS
-from nearmem.sims.experiments.kernel import run_of
-from nearmem.sims.native.dpu import open_dpus
-from nearmem.sims.result import Result, Run, require_same_bits
+from nearmem.sims.blocks.dpu.open import open_dpus
+from nearmem.sims.experiments.kernel.summary import run_of
+from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Stopwatch
 
 DEFAULT_BLOCK_BYTES = 1024

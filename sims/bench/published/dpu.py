@@ -3,12 +3,15 @@
 import functools
 from collections.abc import Iterator
 
-from nearmem.models.machine import Machine
-from nearmem.models.timing import dpu_link
+import numpy as np
+
+from nearmem.models.machine import Machine, load_machine
+from nearmem.models.reference.comparison import require_same_bits
+from nearmem.models.timing.dpu import link as dpu_link
 from nearmem.models.units import seconds
 from nearmem.sims.bench.dpu import bench_kernel, bench_link, source_of
 from nearmem.sims.bench.published.figure import Figure
-from nearmem.sims.native.dpu import open_dpus
+from nearmem.sims.blocks.dpu.open import open_dpus
 from nearmem.sims.result import Run
 from nearmem.sims.setup import Setup
 
@@ -37,8 +40,9 @@ _COPY_MS = {
 
 _KERNELS = (
     "PrIM's kernels on UPMEM's hardware, with the launch, from uPIMulator's validation sheet. "
-    "Ours is one DPU's share in RTL, since all do the same work"
+    "Ours is one DPU's share of a kernel of our own in RTL, since all do the same work"
 )
+_SAME_LOOPS = ("red", "va")  # our kernels whose inner loops are PrIM's
 # Kernel, DPUs, size, milliseconds.
 _KERNEL_MS = (
     ("gemv", 1, 8192, 36.415),
@@ -64,15 +68,38 @@ _KERNEL_MS = (
     ("va", 4, 9437184, 69.098),
 )
 _WHY = {
-    "va": "The kernel is bound by instructions, and RV32I takes {instructions_per_element:.1f} an "
-    "element. The hardware's time allows about 10 of UPMEM's; uPIMulator is as far below it.",
-    "gemv": "The kernel is bound by instructions. A product of small operands takes four of our "
-    "multiply steps, each over a pair of bytes, where UPMEM's take a bit each. So a row takes "
-    "{instructions_per_row:,.0f} instructions, and the hardware's time allows about 1,550.",
+    "va": "The kernel is bound by instructions, and its DMA is wholly hidden behind them. The "
+    "compiler unrolls the loop to {instructions_per_element:.1f} instructions an element, where "
+    "UPMEM's takes 8, and the hardware loses about 2 more cycles that grow with the DMA's bytes. "
+    "The preset upmem has both.",
+    "gemv": "Most of this comes from our source, not from the instruction set. It keeps its sum "
+    "in a register and reads only the 256 B of a row, in {instructions_per_row:,.0f} instructions. "
+    "PrIM's stores its sum for every element and reads 2 KiB a row.",
 }
+_UPMEM_WHY = (
+    "That a DMA takes an issue slot for every 8 B is inferred from these times and from those of "
+    "PrIM's other programs. What remains is about 1 cycle an element, whose cause is not known."
+)
 
-_LINK = "downmem (benbii, November 2024), host transfers on UPMEM's hardware; partly interpolated"
-_LINK_WHY = "The measurements are noisy, and one latency and two bandwidths cannot follow them all."
+_ADDITIONS = (
+    "PrIM's Arithmetic-Throughput on UPMEM's hardware (prim-benchmarks, pull request 7), with 16 "
+    "tasklets. Ours is the same loop on the preset upmem"
+)
+# C's type, NumPy's, and the cycles for an element with its load, its store and the loop.
+_ADDITION_CYCLES = (
+    ("int32_t", np.int32, 6.0),
+    ("int64_t", np.int64, 7.0),
+    ("float", np.float32, 71.1),
+    ("double", np.float64, 105.2),
+)
+
+_LINK = (
+    "downmem (benbii, November 2024), host transfers on UPMEM's hardware; partly interpolated. "
+    "Ours is the preset upmem"
+)
+_LINK_WHY = (
+    "The measurements are noisy and partly interpolated, and one smooth formula is fitted to all."
+)
 # DPUs, bytes for each, microseconds to them, microseconds back.
 _LINK_US = (
     (64, 32, 59, 157),
@@ -99,9 +126,15 @@ _LINK_US = (
 
 
 def figures(machine: Machine) -> Iterator[Figure]:
+    """A machine that changes the DPU takes the place of the preset upmem too."""
     setup = Setup(machine=machine)
-    for part in (_dma_figures, copy_figures, kernel_figures, link_figures):
+    upmem = Setup(machine=load_machine("upmem")) if machine.dpu == Machine().dpu else setup
+    for part in (_dma_figures, copy_figures, kernel_figures):
         yield from part(setup)
+    if upmem is not setup:
+        yield from kernel_figures(upmem, on_upmem=True)
+    yield from addition_figures(upmem)
+    yield from link_figures(upmem)
 
 
 def _dma_figures(setup: Setup) -> Iterator[Figure]:
@@ -124,20 +157,45 @@ def copy_figures(setup: Setup, scale: int = _COPY_SCALE) -> Iterator[Figure]:
             yield Figure(_COPY, what, theirs, ours, "ms", calibrated=True)
 
 
-def kernel_figures(setup: Setup) -> Iterator[Figure]:
+def kernel_figures(setup: Setup, on_upmem: bool = False) -> Iterator[Figure]:
     @functools.cache
     def one_dpu(kernel: str, share: int) -> Run:
         return bench_kernel(setup, kernel, size=share).runs[0]
 
     reasons: dict[str, str] = {}
     for kernel, dpus, size, theirs in _KERNEL_MS:
+        if on_upmem and kernel not in _SAME_LOOPS:
+            continue
         run = one_dpu(kernel, size // dpus)
         launch_s = seconds(dpu_link.launch_ps(setup.machine.dpu, dpus))
         ours = 1e3 * (run.breakdown_s["kernel"] + launch_s)
         why = reasons.setdefault(kernel, _WHY.get(kernel, "").format(**run.metrics))
-        what = f"{kernel}, size {size:,}, {dpus} DPU{'s' * (dpus > 1)}"
-        # The launch's time is where the line through the rows of `red` meets size 0.
-        yield Figure(_KERNELS, what, theirs, ours, "ms", calibrated=kernel == "red", why=why)
+        shape = f"size {size:,}, {dpus} DPU{'s' * (dpus > 1)}"
+        if on_upmem:
+            source, what = f"{_KERNELS}, on the preset upmem", f"{kernel} on upmem, {shape}"
+            yield Figure(source, what, theirs, ours, "ms", calibrated=True, why=_UPMEM_WHY)
+        else:
+            # The launch's time is where the line through the rows of `red` meets size 0.
+            yield Figure(_KERNELS, f"{kernel}, {shape}", theirs, ours, "ms", kernel == "red", why)
+
+
+def addition_figures(setup: Setup) -> Iterator[Figure]:
+    with open_dpus(setup, 1) as dpus:
+        for name, dtype, theirs in _ADDITION_CYCLES:
+            dpus.load(source_of("add"), defines={"T": name})
+            count = dpus.program.symbol("blocks").size_bytes // np.dtype(dtype).itemsize
+            # PrIM adds the number of its elements to what rand() gives.
+            values, scalar = (
+                np.random.default_rng(0).integers(2**30, size=count).astype(dtype),
+                2**20,
+            )
+            dpus.broadcast("blocks", values)
+            dpus.broadcast("scalar", scalar)
+            dpus.launch()
+            require_same_bits(name, {"sums": dpus.gather("blocks")[0]}, {"sums": values + scalar})
+            ours = dpus.gather("cycles").item() / count
+            # The instructions of the two integer loops were chosen to be UPMEM's.
+            yield Figure(_ADDITIONS, f"{name} addition", theirs, ours, "cycles", "int" in name)
 
 
 def link_figures(setup: Setup) -> Iterator[Figure]:

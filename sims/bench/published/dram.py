@@ -1,8 +1,8 @@
-"""The DDR4 model against DRAMsim3."""
+"""The DRAM model against DRAMsim3."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from nearmem.models.machine import Machine
+from nearmem.models.machine import Machine, load_machine
 from nearmem.sims.bench.dram import bench_dram
 from nearmem.sims.bench.published.figure import Figure
 from nearmem.sims.setup import Setup
@@ -16,7 +16,9 @@ _WHY_LATENCY = (
     "Our controller takes no cycles to pass a request to its bank, and DRAMsim3's takes about "
     "two, which shows when each read waits for the one before."
 )
-# Pattern, bytes in a row, ranks, most bursts in flight, and percent of peak.
+Point = tuple[str, int, int, int | None, float]
+"""The pattern, the bytes in a row, the ranks, the most bursts in flight, and percent of peak."""
+
 DRAMSIM3 = (
     ("read", 64, 1, None, 58.07),
     ("read", 128, 1, None, 93.2),
@@ -37,10 +39,37 @@ DRAMSIM3 = (
     ("read", 256, 1, 64, 93.48),
 )
 
+# The same traffic and controller, with the timings of each preset.
+OTHER_STANDARDS = {
+    "ddr5-4800": (
+        ("read", 64, 1, None, 60.77),
+        ("read", 256, 1, None, 91.2),
+        ("read", 64, 2, None, 91.19),
+        ("read", 256, 2, None, 97.1),
+        ("read", 64, 4, None, 97.23),
+        ("read", 256, 4, None, 98.45),
+    ),
+    "hbm2": (
+        ("read", 64, 1, None, 24.57),
+        ("read", 256, 1, None, 91.63),
+        ("read", 64, 1, 1, 4.26),
+        ("read", 64, 1, 32, 24.58),
+        ("read", 256, 1, 1, 7.8),
+        ("read", 256, 1, 32, 86.66),
+    ),
+}
+
 
 def figures(machine: Machine) -> Iterator[Figure]:
+    yield from compared(machine, DRAMSIM3, _SOURCE)
+    for preset, points in OTHER_STANDARDS.items():
+        source = f"DRAMsim3 with the same traffic and controller, and the timings of {preset}"
+        yield from compared(load_machine(preset), points, source)
+
+
+def compared(machine: Machine, points: Iterable[Point], source: str = "") -> Iterator[Figure]:
     setup = Setup(machine=machine)
-    for pattern, row_bytes, ranks, in_flight, theirs in DRAMSIM3:
+    for pattern, row_bytes, ranks, in_flight, theirs in points:
         result = bench_dram(
             setup,
             pattern=pattern,
@@ -51,4 +80,4 @@ def figures(machine: Machine) -> Iterator[Figure]:
         what = f"{pattern} {row_bytes} B rows, {ranks} rank{'s' * (ranks > 1)}"
         what += f", {in_flight} in flight" if in_flight else ""
         why = _WHY_LATENCY if in_flight == 1 else ""
-        yield Figure(_SOURCE, what, theirs, result.runs[0].metrics["percent_of_peak"], "%", why=why)
+        yield Figure(source, what, theirs, result.runs[0].metrics["percent_of_peak"], "%", why=why)

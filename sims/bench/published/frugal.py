@@ -11,7 +11,8 @@ from nearmem.host_driver.data.types import Triples
 from nearmem.models.machine import Machine, load_machine
 from nearmem.sims.bench.published.figure import Figure
 from nearmem.sims.bench.queue import bench_queue
-from nearmem.sims.experiments.embed import EmbedSettings, run_embed
+from nearmem.sims.experiments.embed.run import run_embed
+from nearmem.sims.experiments.embed.settings import EmbedSettings
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 

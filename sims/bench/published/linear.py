@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from nearmem.host_driver.linear.settings import Settings
 from nearmem.models.machine import Machine
 from nearmem.sims.bench.published.figure import Figure
-from nearmem.sims.experiments.linear import train_linear
-from nearmem.sims.experiments.linear_findings import ROOFLINE
+from nearmem.sims.experiments.linear.run import train_linear
+from nearmem.sims.experiments.linear.summary import ROOFLINE
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 
@@ -50,7 +50,7 @@ def figures(machine: Machine) -> Iterator[Figure]:
         )
 
     yfcc = epoch(_YFCC, "ga-sgd", "svm", 4096 // 2048)
-    for row, speed in zip(yfcc.tables[ROOFLINE], (1.94, 3.19), strict=True):
+    for row, speed in zip(yfcc.tables[ROOFLINE][:2], (1.94, 3.19), strict=True):
         what = f"YFCC, SVM, GA-SGD: speed over {row['hardware']}"
         yield Figure(_SOURCE, what, speed, row["estimate_s"] / _time_s(yfcc), "×", why=_PEAK)
     cpu = criteo.tables[ROOFLINE][0]

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from nearmem.host_driver.blocks.dma import HOST
+from nearmem.host_driver.blocks.dma.api import HOST
 from nearmem.models.machine import Machine, load_machine
-from nearmem.models.timing.pcie import link_layer_share
+from nearmem.models.timing.dma.link import link_layer_share
 from nearmem.models.units import PS_PER_NS, PS_PER_US, period_ps
 from nearmem.sims.bench.pcie import DIRECTIONS, bench_pcie, with_link
 from nearmem.sims.bench.published.figure import Figure
-from nearmem.sims.dma import open_dma
+from nearmem.sims.blocks.dma.open import open_dma
 from nearmem.sims.setup import Setup
 
 _MODEL = "Neugebauer et al., SIGCOMM 2018: model"
@@ -53,14 +53,14 @@ def figures(machine: Machine) -> Iterator[Figure]:
 def _latencies(machine: Machine) -> Iterator[Figure]:
     """What a read adds to the time for which a descriptor keeps the engine busy."""
     why = "Their device's time grows by 0.29 ns a byte. Only the wire's 0.15 ns is modelled."
-    with open_dma(Setup(machine=machine), 1) as sim:
-        host, device = (sim.dma.allocate(place, max(_READ_LATENCY_NS), 1) for place in (HOST, 0))
+    with open_dma(Setup(machine=machine), 1) as dma:
+        host, device = (dma.allocate(place, max(_READ_LATENCY_NS), 1) for place in (HOST, 0))
 
         def busy_ns(size_bytes: int) -> float:
-            before = sim.counters()["busy_cycles"]
-            sim.dma.submit(0, host[:size_bytes], device[:size_bytes])
-            sim.dma.drain()
-            cycles = sim.counters()["busy_cycles"] - before
+            before = dma.counters()["busy_cycles"]
+            dma.submit(0, host[:size_bytes], device[:size_bytes])
+            dma.drain()
+            cycles = dma.counters()["busy_cycles"] - before
             return cycles * period_ps(machine.dma.clock_mhz) / PS_PER_NS
 
         empty_ns = busy_ns(0)
@@ -86,8 +86,7 @@ def _copies(machine: Machine) -> Iterator[Figure]:
 
 def _copy_ps(machine: Machine, size_bytes: int, hops: int) -> int:
     """From host memory to device 0. With two hops, each piece first comes from device 1."""
-    with open_dma(Setup(machine=machine), hops) as sim:
-        dma = sim.dma
+    with open_dma(Setup(machine=machine), hops) as dma:
         host, *devices = (dma.allocate(place, size_bytes, 1) for place in (HOST, *range(hops)))
         pieces = [slice(at, at + _PIECE_BYTES) for at in range(0, size_bytes, _PIECE_BYTES)]
         rising = {dma.submit(1, devices[1][p], host[p]): p for p in pieces if hops == 2}
@@ -95,6 +94,6 @@ def _copy_ps(machine: Machine, size_bytes: int, hops: int) -> int:
         while staged or rising:
             for piece in staged:
                 dma.submit(0, host[piece], devices[0][piece])
-            staged = [rising.pop(ticket) for ticket in dma.wait_any() if ticket in rising]
+            staged = [rising.pop(done.ticket) for done in dma.wait() if done.ticket in rising]
         dma.drain()
         return dma.now_ps

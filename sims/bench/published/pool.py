@@ -2,16 +2,16 @@
 
 from functools import cache, partial
 
-from nearmem.models.machine import Machine
-from nearmem.models.timing.pool import energy_j
+from nearmem.models.machine import Machine, load_machine
 from nearmem.sims.bench.published.figure import Figure
-from nearmem.sims.experiments.pool import PoolJob, run_pool
+from nearmem.sims.experiments.pool.run import PoolJob, run_pool
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup
 
 _RECNMP = "RecNMP (Ke et al., ISCA 2020)"
 _AXDIMM = "AxDIMM (Ke et al., IEEE Micro 2022)"
 _TENSORDIMM = "TensorDIMM (Kwon et al., MICRO 2019)"
+_WITH_CACHE = {"pool.cache_kib": 128, "pool.clock_mhz": 600}
 _OUR_TRACE = "Ours is for uniform 256 B rows"
 
 
@@ -35,9 +35,10 @@ def figures(machine: Machine) -> list[Figure]:
             _RECNMP,
             "speed-up on 8 ranks with a 128 KB cache on each",
             9.8,
-            None,
+            _speedup(_run(load_machine(machine, _WITH_CACHE), 8, alpha=0.9)),
             "×",
-            why="Our unit has no cache, and their production traces are not public.",
+            why="Their production traces are not public. Ours is for Zipf 0.9 with units at 600 "
+            "MHz, against a host whose own cache serves the hot rows too.",
         ),
         Figure(
             _RECNMP,
@@ -45,7 +46,7 @@ def figures(machine: Machine) -> list[Figure]:
             45.8,
             _saved_percent(run(8)),
             "%",
-            why="Ours uses their energy for each event, but has no cache and leaves leakage out.",
+            why="Ours counts the DRAM and the channel at this machine's constants, with no cache.",
         ),
         Figure(
             _AXDIMM,
@@ -61,7 +62,7 @@ def figures(machine: Machine) -> list[Figure]:
             31.6,
             _saved_percent(run(2)),
             "%",
-            why="Ours is dynamic energy alone, without refresh, leakage or an FPGA's own power.",
+            why="Ours counts the DRAM and the channel, but not an FPGA's own power.",
         ),
         Figure(
             _TENSORDIMM,
@@ -74,9 +75,15 @@ def figures(machine: Machine) -> list[Figure]:
 
 
 def _run(
-    machine: Machine, ranks: int, *, tables: int = 8, dim: int = 64, placement: str = "table"
+    machine: Machine,
+    ranks: int,
+    *,
+    alpha: float = 0,
+    tables: int = 8,
+    dim: int = 64,
+    placement: str = "table",
 ) -> Result:
-    trace = f"zipf:alpha=0,rows=1e7,tables={tables},bags=256,bag=80"
+    trace = f"zipf:alpha={alpha},rows=1e7,tables={tables},bags=256,bag=80"
     job = PoolJob(ranks=ranks, dim=dim, placement=placement)
     return run_pool(trace, job, Setup(machine=machine))
 
@@ -90,10 +97,5 @@ def _saved_percent(result: Result) -> float:
 
 
 def _memory_j(run: Run) -> float:
-    return energy_j(
-        activates=run.counters["activates"] or 0,
-        dram_bytes=run.counters["fetched_bytes"] or 0,
-        channel_bytes=run.link_bytes or 0,
-        adds=0,
-        multiplies=0,
-    )
+    parts = run.energy_parts_j.items()
+    return sum(joules for name, joules in parts if name.startswith(("dram", "channel")))

@@ -1,3 +1,6 @@
 """How fast each simulator runs each block."""
 
-WAYS = ("verilator", "cxxrtl", "bare", "amaranth", "icarus", "two-cores", "model", "tenfold")
+WAYS = (
+    *("simd", "verilator", "cxxrtl", "bare", "amaranth", "icarus"),
+    *("two-cores", "wide", "model", "tenfold"),
+)

@@ -16,7 +16,7 @@ from nearmem.host_driver.tools import cores, run_tool
 from nearmem.models.errors import MismatchError
 from nearmem.models.machine.dram import BURST_BYTES
 from nearmem.sims.bench.speed import WAYS, players, workloads
-from nearmem.sims.native.backends import find_backend
+from nearmem.sims.native.build import backend_for
 from nearmem.sims.native.options import BACKENDS, NativeOptions, Tape
 from nearmem.sims.report.quantities import scaled
 from nearmem.sims.result import Result, Run
@@ -24,6 +24,7 @@ from nearmem.sims.setup import Setup, Stopwatch
 
 _BARE_CYCLES = 500_000
 _LEAST_SLOW_CYCLES = 200
+_WIDE = 4  # times the units, so that each of two cores has full vectors
 _PLAYED = ("bare", "amaranth", "icarus")
 
 
@@ -50,7 +51,8 @@ class _Bench:
         self._workload = workload = workloads.WORKLOADS[block]
         self._size = max(round(scale * workload.size), 1)
         self._slow_cycles = max(round(min(scale, 1) * workload.slow_cycles), _LEAST_SLOW_CYCLES)
-        self._backend = find_backend(NativeOptions()).name
+        self._design = block_design(block, setup.machine)
+        self._backend = backend_for(self._design, NativeOptions(threads=1), workload.units).name
         self.description = workload.description.format(self._size)
 
     def run(self, ways: Sequence[str]) -> list[Run]:
@@ -66,7 +68,8 @@ class _Bench:
                 advance(1)
         for way, run in runs.items():
             run.name = f"{self._block}/{way}"
-            if run.digest not in (None, taped.digest) and way != "tenfold":
+            same_job = runs["wide"] if way.startswith("wide") else taped
+            if run.digest not in (None, same_job.digest) and way != "tenfold":
                 raise MismatchError(f"{run.name} ends with another digest than {self._backend}")
         _add_ratios(runs, self._backend)
         return list(runs.values())
@@ -76,6 +79,9 @@ class _Bench:
             yield way, self._played(way)
         elif way == "two-cores":
             yield way, _best(lambda: self._whole(threads=2))
+        elif way == "wide":
+            for name, threads in ("wide", 1), ("wide-two-cores", 2):
+                yield name, self._whole(threads=threads, times_units=_WIDE)
         elif way == "model":
             yield way, _best(lambda: self._whole(engine="model"))
         elif way == "tenfold":
@@ -93,12 +99,13 @@ class _Bench:
         engine: str = "rtl",
         backend: str | None = None,
         threads: int = 1,
+        times_units: int = 1,
         tape: Tape | None = None,
     ) -> Run:
         native = NativeOptions(backend=backend, threads=threads, tape=tape)
         setup = replace(self._setup, engine=engine, native=native, checkpoints=None)
         with progress.listening(progress.Listener()):  # or each repeat would say what it read
-            run = self._workload.run(self._size, setup)
+            run = self._workload.run(self._size, times_units * self._workload.units, setup)
         bursts = (run.counters.get("fetched_bytes") or 0) / BURST_BYTES
         return _timed(run.to_json(), {"bursts_per_s": bursts / run.wall_s} if bursts else {})
 
@@ -109,8 +116,8 @@ class _Bench:
         return _timed(run, run["metrics"])
 
     def _played(self, way: str) -> Run:
-        design, tape = block_design(self._block, self._setup.machine), self._tape
-        native = importlib.import_module(f"nearmem.sims.native.{self._block}")
+        design, tape = self._design, self._tape
+        native = importlib.import_module(f"nearmem.sims.blocks.{self._block}.native")
         world = Path(native.__path__[0], "world.h")
         play: dict[str, Callable[[], tuple[int, float]]] = {
             "bare": lambda: players.play_bare(design, world, tape),
@@ -126,7 +133,7 @@ def _best(measure: Callable[[], Run]) -> Run:
 
 
 def _timed(run: dict[str, Any], metrics: dict[str, float | None]) -> Run:
-    """Of an experiment's run, only what says how fast it was, and that it was right."""
+    """Keeps only those keys of a run that say how fast it was, and that it was right."""
     keys = ("name", "engine", "verified", "digest", "time_s", "link_bytes", "rtl_cycles", "wall_s")
     parts = ("breakdown_s", "rtl_parts", "modelled_parts")
     return Run(**{key: run[key] for key in keys + parts}, metrics=metrics)
@@ -138,10 +145,15 @@ def _add_ratios(runs: dict[str, Run], backend: str) -> None:
         runs[way].metrics = {"cycles_per_s": rate, **runs[way].metrics}
         if "amaranth" in rates and way in (*BACKENDS, *_PLAYED):
             runs[way].metrics["times_amaranth"] = rate / rates["amaranth"]
-    if "bare" in rates:
-        runs[backend].metrics["share_of_bare"] = rates[backend] / rates["bare"]
+        if "verilator" in rates and way in BACKENDS:
+            runs[way].metrics["times_verilator"] = rate / rates["verilator"]
+        if "bare" in rates and way in BACKENDS:
+            runs[way].metrics["share_of_bare"] = rate / rates["bare"]
     for way in runs.keys() & {"two-cores", "model"}:
         runs[way].metrics["speedup"] = runs[backend].wall_s / runs[way].wall_s
+    if "wide" in runs:
+        two_cores = runs["wide-two-cores"]
+        two_cores.metrics["speedup"] = runs["wide"].wall_s / two_cores.wall_s
     if "tenfold" in runs:
         runs["tenfold"].metrics["slowdown"] = runs["tenfold"].wall_s / runs["onefold"].wall_s
 
@@ -151,6 +163,7 @@ def _is_possible(way: str) -> bool:
         "verilator": not shutil.which("verilator") and "Verilator on PATH",
         "icarus": not players.has_icarus() and "Icarus on PATH, and cocotb",
         "two-cores": cores() < 2 and "two cores",
+        "wide": cores() < 2 and "two cores",
     }.get(way)
     if lacking:
         progress.note(f"{way} is left out: it needs {lacking}.")

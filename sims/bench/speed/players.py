@@ -29,8 +29,9 @@ TRIES = 3
 
 
 def play_bare(design: Design, world: Path, tape: Path) -> tuple[int, float]:
-    """The compiled RTL in a loop of its own."""
-    library = load_library(simulator_library(design, world, NativeOptions()))
+    """One instance in a loop of its own, under Verilator, or under CXXRTL where that is missing."""
+    options = NativeOptions(backend="verilator" if shutil.which("verilator") else "cxxrtl")
+    library = load_library(simulator_library(design, world, options))
     recorded = tape.read_bytes()
     lead, _ = split(recorded, pins_of(design), 0)
     cycles, time_s, times_s = ctypes.c_uint64(), ctypes.c_double(), []

@@ -1,5 +1,7 @@
 // The C functions that bus.py calls. A negative result is a failure, explained by nm_message.
 // The build includes a block's World before this file.
+#include <ctime>
+
 #include "harness.h"
 
 #define API extern "C" __attribute__((visibility("default")))
@@ -46,14 +48,12 @@ API int nm_interrupts(Sim *sim, uint32_t *units) {
   return count;
 }
 
-// Returns the first AXI response other than OKAY, or 0.
-API int nm_words(Sim *sim, unsigned unit, int is_write, uint32_t address, uint32_t *words, size_t count) {
+// Returns 1 if any of the AXI `responses` is other than OKAY.
+API int nm_words(Sim *sim, const uint32_t *units, size_t count, int is_write, uint32_t address, uint32_t *words,
+                 size_t row_words, uint32_t *responses) {
   return guarded([&] {
-    auto &visited = sim->visit(unit);
-    for (size_t i = 0; i < count; i++, address += 4)
-      if (int response = is_write ? visited.write(address, words[i]) : visited.read(address, words[i]))
-        return response;
-    return 0;
+    sim->access(units, count, is_write, address, words, row_words, responses);
+    return std::any_of(responses, responses + count, [](uint32_t response) { return response; });
   });
 }
 
@@ -72,8 +72,9 @@ API int nm_rows(Sim *sim, unsigned unit, int is_write, unsigned space, const uin
 
 API int nm_waves(Sim *sim, unsigned unit, const char *path, uint64_t first_cycle, uint64_t cycles) {
   return guarded([&] {
-    sim->unit(unit).rtl().open_waves(path);
-    sim->unit(unit).probe = std::make_unique<WaveProbe>(first_cycle, cycles, sim->period_ps());
+    Rtl &model = sim->unit(unit).model();
+    model.open_waves(path);
+    sim->unit(unit).probe = std::make_unique<WaveProbe>(model, first_cycle, cycles, sim->period_ps());
     return 0;
   });
 }
@@ -90,9 +91,9 @@ API int nm_play(const uint8_t *tape, size_t lead_bytes, size_t bytes, uint64_t *
   return guarded([&] {
     Rtl rtl;
     play(rtl, tape, tape + lead_bytes);
-    auto start = std::chrono::steady_clock::now();
+    std::clock_t start = std::clock();
     *cycles = play(rtl, tape + lead_bytes, tape + bytes);
-    *time_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    *time_s = double(std::clock() - start) / CLOCKS_PER_SEC;
     return 0;
   });
 }

@@ -8,15 +8,16 @@
 //   void read(unsigned unit, unsigned space, uint64_t address, void *, size_t, uint64_t now_ps);
 //   void write(unsigned unit, unsigned space, uint64_t address, const void *, size_t, uint64_t now_ps);
 //
-// Instances run on several threads, so within a quantum a Ports object writes only its own
-// state. What units share is settled between quanta, in `exchange`, in instance order.
+// Instances run on several threads, and in any order, so within a quantum a Ports object writes
+// only its own state.
+// What units share is settled between quanta, in `exchange`, in instance order.
 // A std::exception from any of these reaches Python as a DeviceError.
 #pragma once
 
 #include <chrono>
 #include <vector>
 
-#include "instance.h"
+#include "group.h"
 #include "workers.h"
 
 namespace nearmem {
@@ -35,6 +36,7 @@ enum Stop { REACHED, INTERRUPT, PAUSED, STUCK, ASLEEP };
 template <class World>
 class Harness {
   using Unit = Instance<typename World::Ports>;
+  using Units = Group<typename World::Ports>;
   using Clock = std::chrono::steady_clock;
   // Python gets the thread back this often, so that Ctrl-C works.
   static constexpr std::chrono::milliseconds SLICE{100};
@@ -47,9 +49,13 @@ class Harness {
         quantum_ps_(params.whole("quantum_ps")),
         skip_idle_(params.whole("skip_idle")),
         workers_(std::min<unsigned>(params.whole("threads"), units)) {
-    for (unsigned i = 0; i < units; i++)
-      units_.push_back(
-          std::make_unique<Unit>(world.ports(i), skip_idle_, params.whole("watchdog_cycles")));
+    // As few groups as hold the units, but one for each thread, and all about equally full.
+    size_t groups = std::max<size_t>((units + Rtl::LANES - 1) / Rtl::LANES, workers_.size());
+    for (unsigned i = 0; i < units; i++) {
+      if (groups_.size() <= i * groups / units) groups_.push_back(std::make_unique<Units>());
+      units_.push_back(&groups_.back()->add(world.ports(i), skip_idle_, params.whole("watchdog_cycles")));
+      group_of_.push_back(groups_.back().get());
+    }
   }
 
   World world;
@@ -64,8 +70,28 @@ class Harness {
   // The unit as the host finds it now. One that stopped at its interrupt catches up first.
   Unit &visit(unsigned index) {
     Unit &visited = unit(index);
-    visited.run(cycle_at(now_ps), false, NEVER);
+    visited.catch_up(cycle_at(now_ps));
     return visited;
+  }
+
+  // Accesses several units, each with its own row of `words`, and gives each one's AXI response.
+  void access(const uint32_t *indices, size_t count, bool is_write, uint32_t address, uint32_t *words,
+              size_t row_words, uint32_t *responses) {
+    due_.clear();
+    for (size_t i = 0; i < count; i++) due_.push_back(group_of_.at(indices[i]));
+    std::sort(due_.begin(), due_.end());
+    due_.erase(std::unique(due_.begin(), due_.end()), due_.end());
+    for (size_t i = 0; i < count; i++) unit(indices[i]).access = {is_write, address, words + i * row_words, row_words};
+    auto finish = [&] {
+      for (size_t i = 0; i < count; i++) responses[i] = std::exchange(unit(indices[i]).access, {}).response;
+    };
+    try {
+      workers_.for_each(due_.size(), [&](size_t i) { due_[i]->run_accesses(cycle_at(now_ps)); });
+    } catch (...) {
+      finish();  // or the units would keep pointers into `words`
+      throw;
+    }
+    finish();
   }
 
   Stop run(uint64_t deadline_ps, bool stop_at_irq) {
@@ -91,15 +117,19 @@ class Harness {
     return false;
   }
 
+  void find_due(uint64_t end, bool stop_at_irq) {
+    due_.clear();
+    for (auto &group : groups_)
+      if (!group->run(end, stop_at_irq, 0)) due_.push_back(group.get());
+  }
+
   // Units that share nothing each run to their own interrupt, and the host wakes at the first.
   Stop run_freely(uint64_t deadline_ps, bool stop_at_irq, Clock::time_point pause) {
     std::atomic<bool> paused{false};
     uint64_t end = cycle_at(deadline_ps);
-    due_.clear();
-    for (auto &unit : units_)
-      if (!unit->run(end, stop_at_irq, 0)) due_.push_back(unit.get());
+    find_due(end, stop_at_irq);
     // Those furthest behind go first, so that all cores stay busy to the end.
-    std::stable_sort(due_.begin(), due_.end(), [](Unit *a, Unit *b) { return a->cycle < b->cycle; });
+    std::stable_sort(due_.begin(), due_.end(), [](Units *a, Units *b) { return a->steps < b->steps; });
     workers_.for_each(due_.size(), [&](size_t i) {
       while (!paused && !due_[i]->run(end, stop_at_irq, CYCLES_PER_CHECK))
         if (due_[i]->is_stuck() || Clock::now() > pause) paused = true;
@@ -123,9 +153,7 @@ class Harness {
       }
       now_ps = std::min(boundary_ps, deadline_ps);
       uint64_t end = cycle_at(now_ps);
-      due_.clear();
-      for (auto &unit : units_)
-        if (!unit->run(end, false, 0)) due_.push_back(unit.get());
+      find_due(end, false);
       workers_.for_each(due_.size(), [&](size_t i) { due_[i]->run(end, false, NEVER); });
       if (now_ps == boundary_ps) world.exchange(now_ps);
       if (stop_at_irq && any_interrupt()) return INTERRUPT;
@@ -143,8 +171,9 @@ class Harness {
 
   uint64_t period_ps_, quantum_ps_;
   bool skip_idle_;
-  std::vector<std::unique_ptr<Unit>> units_;
-  std::vector<Unit *> due_;
+  std::vector<std::unique_ptr<Units>> groups_;
+  std::vector<Unit *> units_;
+  std::vector<Units *> group_of_, due_;
   Workers workers_;
 };
 

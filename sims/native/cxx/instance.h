@@ -1,6 +1,7 @@
 // One instance of a block: its RTL, the models on its ports, and its clock.
 #pragma once
 
+#include "control.h"
 #include "probes.h"
 #include "rtl.h"
 #include "support.h"
@@ -18,8 +19,10 @@ namespace nearmem {
 template <class Ports>
 class Instance {
  public:
-  Instance(Ports &ports, bool skip_idle, uint64_t watchdog_cycles)
-      : ports_(ports), skip_idle_(skip_idle), watchdog_cycles_(watchdog_cycles) {
+  // It is the instance in `lane` of `model`.
+  Instance(Rtl &model, unsigned lane, Ports &ports, bool skip_idle, uint64_t watchdog_cycles)
+      : model_(model), lane_(lane), rtl_(model, lane), ports_(ports), skip_idle_(skip_idle),
+        watchdog_cycles_(watchdog_cycles) {
     rtl_.s_axil_wstrb(0xf), rtl_.s_axil_bready(1), rtl_.s_axil_rready(1);
   }
 
@@ -34,88 +37,56 @@ class Instance {
   void disturb() { active_cycle_ = cycle; }
   bool is_stuck() const { return cycle - active_cycle_ > watchdog_cycles_; }
 
-  Rtl &rtl() { return rtl_; }
+  Rtl &model() { return model_; }
   std::unique_ptr<Probe> probe;
+  Access access;
 
-  // Runs to cycle `end`, but no more than `budget` evaluated cycles. Without an `end`, it stops
-  // on coming to rest for good. Returns false if the budget ran out.
-  bool run(uint64_t end, bool stop_at_irq, uint64_t budget) {
+  // Skips the cycles before `end` in which nothing happens, and says whether one is left to
+  // evaluate. Without an `end`, none is left once the instance has come to rest for good.
+  bool is_due(uint64_t end, bool stop_at_irq) {
     while (cycle < end && !(stop_at_irq && irq)) {
       uint64_t wake = idle_ ? ports_.next_event(cycle) : cycle;
-      if (wake > cycle && at_rest_) {
-        if (wake == NEVER && end == NEVER) break;
-        active_cycle_ = std::min(wake, end);
-        if (skip_idle_) {
-          cycle = active_cycle_;
-          continue;
-        }
-        active_cycle_ = cycle;
-      }
-      if (!budget--) return false;
-      bool nothing_driven = wake > cycle;
-      step([] {});
-      at_rest_ = nothing_driven && idle_;
+      nothing_driven_ = wake > cycle;
+      if (!nothing_driven_ || !at_rest_) return true;
+      if (wake == NEVER && end == NEVER) break;
+      if (skip_idle_) cycle = std::min(wake, end);
+      active_cycle_ = cycle;
+      if (!skip_idle_) return true;
     }
-    return true;
+    return false;
   }
 
-  // Each returns the AXI response, or throws if none comes.
-  unsigned write(uint32_t address, uint32_t word) {
-    rtl_.s_axil_awaddr(address), rtl_.s_axil_wdata(word);
-    bool aw = true, w = true;
-    return transact([&] { rtl_.s_axil_awvalid(aw), rtl_.s_axil_wvalid(w); },
-                    [&] {
-                      aw &= !rtl_.s_axil_awready(), w &= !rtl_.s_axil_wready();
-                      return rtl_.s_axil_bvalid() ? int(rtl_.s_axil_bresp()) : -1;
-                    });
-  }
+  // A cycle that is due is `begin_cycle`, the RTL's `settle`, and `end_cycle`.
+  void begin_cycle() { ports_.drive(rtl_, cycle); }
 
-  unsigned read(uint32_t address, uint32_t &word) {
-    rtl_.s_axil_araddr(address);
-    bool ar = true;
-    return transact([&] { rtl_.s_axil_arvalid(ar); },
-                    [&] {
-                      ar &= !rtl_.s_axil_arready(), word = rtl_.s_axil_rdata();
-                      return rtl_.s_axil_rvalid() ? int(rtl_.s_axil_rresp()) : -1;
-                    });
-  }
-
- private:
-  static constexpr int CONTROL_TIMEOUT_CYCLES = 1000;
-
-  template <class Sample>
-  void step(Sample sample_control) {
-    ports_.drive(rtl_, cycle);
-    rtl_.settle();
-    sample_control();
+  void end_cycle() {
     bool moved_data = ports_.sample(rtl_, cycle);
     if (moved_data) active_cycle_ = cycle;
-    idle_ = rtl_.idle();
+    idle_ = rtl_.idle(), at_rest_ = nothing_driven_ && idle_;
     if (bool(rtl_.irq()) != irq) irq = !irq, irq_cycle = cycle;
     if (probe) probe->before_edge(rtl_, cycle, moved_data);
-    rtl_.edge();
+    if (Rtl::LANES == 1) model_.edge();
     if (probe) probe->after_edge(rtl_, cycle);
     cycle++, evaluated++;
   }
 
-  template <class Drive, class Sample>
-  unsigned transact(Drive drive, Sample sample) {
-    at_rest_ = false;
-    int response = -1;
-    for (int waited = 0; response < 0; waited++) {
-      if (waited == CONTROL_TIMEOUT_CYCLES) throw std::runtime_error("no answer on AXI4-Lite");
-      drive();
-      step([&] { response = sample(); });
-    }
-    disturb();
-    return response;
+  // The same, for a cycle of the host's `access`.
+  void begin_access_cycle() { nothing_driven_ = false, access.drive(rtl_), begin_cycle(); }
+  void end_access_cycle() { access.sample(rtl_), end_cycle(), disturb(); }
+
+  // Runs this instance alone, up to cycle `end`.
+  void catch_up(uint64_t end) {
+    while (is_due(end, false)) begin_cycle(), model_.settle(1 << lane_), end_cycle();
   }
 
-  Rtl rtl_;
+ private:
+  Rtl &model_;
+  unsigned lane_;
+  Rtl rtl_;  // this instance's pins
   Ports &ports_;
   bool skip_idle_;
   uint64_t watchdog_cycles_, active_cycle_ = 0;
-  bool idle_ = false;
+  bool idle_ = false, nothing_driven_ = false;
   bool at_rest_ = false;  // idle in a cycle with no input: further such cycles change nothing
 };
 

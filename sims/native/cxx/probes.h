@@ -19,15 +19,16 @@ struct Probe {
 // Cycles that are skipped show as a gap in the clock.
 class WaveProbe : public Probe {
  public:
-  WaveProbe(uint64_t first_cycle, uint64_t cycles, uint64_t period_ps)
-      : first_cycle_(first_cycle), cycles_(cycles), period_ps_(period_ps) {}
-  void before_edge(Rtl &rtl, uint64_t cycle, bool) override { dump(rtl, cycle, 0); }
-  void after_edge(Rtl &rtl, uint64_t cycle) override { dump(rtl, cycle, period_ps_ / 2); }
+  WaveProbe(Rtl &model, uint64_t first_cycle, uint64_t cycles, uint64_t period_ps)
+      : model_(model), first_cycle_(first_cycle), cycles_(cycles), period_ps_(period_ps) {}
+  void before_edge(Rtl &, uint64_t cycle, bool) override { dump(cycle, 0); }
+  void after_edge(Rtl &, uint64_t cycle) override { dump(cycle, period_ps_ / 2); }
 
  private:
-  void dump(Rtl &rtl, uint64_t cycle, uint64_t offset_ps) {
-    if (cycle - first_cycle_ < cycles_) rtl.dump_waves(cycle * period_ps_ + offset_ps);
+  void dump(uint64_t cycle, uint64_t offset_ps) {
+    if (cycle - first_cycle_ < cycles_) model_.dump_waves(cycle * period_ps_ + offset_ps);
   }
+  Rtl &model_;
   uint64_t first_cycle_, cycles_, period_ps_;
 };
 
@@ -60,7 +61,8 @@ class TapeProbe : public Probe {
   // Every output, or the inputs that changed.
   void put_pins(Rtl &rtl, bool outputs) {
     for (size_t i = 0; i < last_.size(); i++) {
-      std::string value(static_cast<const char *>(rtl.pin(i)), Rtl::PINS[i].bytes);
+      std::string value(Rtl::PINS[i].bytes, 0);
+      rtl.get_pin(i, value.data());
       if (Rtl::PINS[i].is_output == outputs && (outputs || value != last_[i]))
         file_.put(char(i)) << (last_[i] = value);
     }
@@ -75,16 +77,20 @@ class TapeProbe : public Probe {
 // The bare clock loop: plays a stretch of tape, and returns how many cycles that was.
 inline uint64_t play(Rtl &rtl, const uint8_t *tape, const uint8_t *end) {
   uint64_t cycles = 0;
+  std::vector<uint8_t> value;
+  for (auto &pin : Rtl::PINS) value.resize(std::max<size_t>(value.size(), pin.bytes));
   while (tape < end) {
     uint8_t code = *tape++;
     if (code == SETTLE) rtl.settle();
     if (code == EDGE) rtl.edge(), cycles++;
     if (code >= FIRST_DATA) continue;
     const auto &pin = Rtl::PINS[code];
-    if (!pin.is_output)
-      std::memcpy(rtl.pin(code), tape, pin.bytes);
-    else if (std::memcmp(rtl.pin(code), tape, pin.bytes))
-      throw std::runtime_error("an output differs from the tape");
+    if (pin.is_output) {
+      rtl.get_pin(code, value.data());
+      if (std::memcmp(value.data(), tape, pin.bytes)) throw std::runtime_error("an output differs from the tape");
+    } else {
+      rtl.put_pin(code, tape);
+    }
     tape += pin.bytes;
   }
   return cycles;

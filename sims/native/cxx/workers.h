@@ -28,6 +28,8 @@ class Workers {
     for (auto &thread : threads_) thread.join();
   }
 
+  size_t size() const { return threads_.size() + 1; }
+
   // Calls job(0) to job(count - 1), and rethrows an exception from any of them.
   void for_each(size_t count, const std::function<void(size_t)> &job) {
     if (count < 2 || threads_.empty()) {

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
+from nearmem.cli.output import tell
 from nearmem.host_driver.progress import Advance, Listener
 from nearmem.models.text import printable
 from nearmem.sims.report import tables
@@ -18,44 +18,71 @@ from nearmem.sims.result import Result
 _PIPED_WIDTH = 120
 
 
-class ProgressBars(Listener):
-    """Bars on a terminal's stderr. In a log, a line for each outermost task."""
+class ProgressLines(Listener):
+    """Progress on a stderr that is no terminal: a line for each outermost task."""
 
     def __init__(self) -> None:
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self._bars = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TimeElapsedColumn(),
-            TimeRemainingColumn(),
-            console=self._console,
+        self._depth = 0
+
+    @contextmanager
+    def task(self, description: str, total: float | None) -> Iterator[Advance]:
+        if not self._depth:
+            self.note(f"{description}…")
+        self._depth += 1
+        try:
+            yield lambda amount: None
+        finally:
+            self._depth -= 1
+
+    def note(self, text: str) -> None:
+        tell(text)
+
+
+class ProgressBars(Listener):
+    """Progress on a terminal's stderr."""
+
+    def __init__(self, console: Console) -> None:
+        from rich import progress  # slow to import, and a log needs none of it
+
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
+            console=console,
             transient=True,
             redirect_stdout=False,
             refresh_per_second=4,
         )
-        self._live = self._console.is_terminal
 
     @contextmanager
     def task(self, description: str, total: float | None) -> Iterator[Advance]:
         if not self._bars.tasks:
-            if self._live:
-                self._bars.start()
-            else:
-                self.note(f"{description}…")
+            self._bars.start()
         task = self._bars.add_task(printable(description), total=total)
         try:
             yield lambda amount: self._bars.advance(task, amount)
         finally:
             self._bars.remove_task(task)
-            if self._live and not self._bars.tasks:
+            if not self._bars.tasks:
                 self._bars.stop()
 
     def note(self, text: str) -> None:
-        self._console.print(printable(text), soft_wrap=True)
+        self._bars.console.print(printable(text), soft_wrap=True)
+
+
+def progress_listener() -> Listener:
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    return ProgressBars(console) if console.is_terminal else ProgressLines()
+
+
+class _Stdout(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with 1, which is the status of a mismatch
 
 
 def stdout() -> Console:
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = _Stdout(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
     return console
@@ -65,7 +92,7 @@ def _text(text: str) -> Text:
     return Text(printable(text))
 
 
-def show_table(table: tables.Table) -> None:
+def show_table(table: tables.TextTable) -> None:
     shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading, is_text in zip(table.header, table.text_columns, strict=True):
         shown.add_column(_text(heading), justify="left" if is_text else "right", overflow="fold")
@@ -96,3 +123,5 @@ def show_result(result: Result, metrics: Sequence[str] | None = None) -> None:
     if result.verdict:
         stdout().print()
         show_text(result.verdict)
+    for remark in result.remarks:
+        show_text(f"Note: {remark}")

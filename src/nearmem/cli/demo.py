@@ -13,7 +13,8 @@ from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup
 
 ENGINES = ("rtl", "model")
-_COLUMNS = {"": 32, "simulated": 9, "moved": 7, "quality": 14, "verified": 8}
+MACHINE = "server,rtx4090"
+_COLUMNS = {"": 33, "simulated": 9, "moved": 7, "quality": 14, "verified": 8}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,7 +31,9 @@ def show(result: Result, args: Namespace) -> None:
     from nearmem.sims.experiments.demo import JOBS, gain
 
     console = stdout()
-    console.print("What do you gain by moving less? Each job's first line is its baseline.\n")
+    console.print(
+        "What do you gain by moving less? Each job is set against its fastest baseline.\n"
+    )
     for number, (name, job) in enumerate(JOBS.items()):
         console.print(job.title, style="bold", end="")
         console.print(f" ({job.data})")

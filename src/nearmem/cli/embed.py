@@ -28,7 +28,17 @@ METRICS = (
 )
 # Named here so that --help need not import them; a test holds these to the real ones.
 LEARNERS = ("transe", "mf", "dlrm", "lookup")
-POLICIES = ("bounce", "p2p", "write-through", "fifo", "frugal", "prefetch")
+POLICIES = (
+    "bounce",
+    "p2p",
+    "pooled-bounce",
+    "pooled-p2p",
+    "write-through",
+    "fifo",
+    "frugal",
+    "prefetch",
+)
+OPTIMIZERS = ("sgd", "rowwise-adagrad", "adagrad")
 _TUNING = {
     "lookahead": "steps whose keys are known, the running one included (default: 10)",
     "backlog": "steps' worth of writes that a device may have pending (default: 8)",
@@ -56,18 +66,26 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--devices", type=count, default=4, metavar="N", help="1 to 64 (default: 4)")
     add(
         "--host-memory",
-        type=some_of("host memory", ("plain", "pool")),
+        type=some_of("host memory", ("plain", "pool", "cpu")),
         default=["plain"],
-        metavar="plain|pool",
-        help="pool puts the host's table behind pooling units; plain,pool: both (default: plain)",
+        metavar="plain|pool|cpu",
+        help="who pools the host's table: the devices, the pooling units or the host's CPU; "
+        "several give a run each (default: plain)",
     )
-    add("--ranks", type=count, default=8, metavar="R", help="of that pool (default: 8)")
+    add("--ranks", type=count, metavar="R", help="of the host's DRAM (default: the machine's own)")
     add_reading_arguments(parser, test=True)
 
     add = parser.add_argument_group("training", "each learner has its own defaults").add_argument
     add("--dim", type=count, metavar="D", help="floats in a row")
     add("--batch", type=count, metavar="B", help="samples a step on each device")
     add("--steps", type=count, metavar="S", help="steps to train for")
+    add(
+        "--optimizer",
+        type=_name_or_file("optimizer", OPTIMIZERS),
+        default="sgd",
+        metavar="|".join([*OPTIMIZERS, "FILE.py"]),
+        help="the tables' update rule; dense parameters take SGD (default: sgd)",
+    )
     add("--rate", type=number, help="the learning rate")
 
     add = parser.add_argument_group("scheduler", "these change no trained value").add_argument
@@ -76,10 +94,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def simulate(args: Namespace, setup: "Setup") -> "Result":
-    from nearmem.host_driver.frugal.box import Tuning
-    from nearmem.sims.experiments.embed import EmbedSettings, run_embed
-    from nearmem.sims.experiments.embed_choices import learner_class, policy_classes
-    from nearmem.sims.experiments.embed_data import read_for
+    from nearmem.host_driver.embedding.store import Tuning
+    from nearmem.sims.experiments.embed.data import read_for
+    from nearmem.sims.experiments.embed.run import run_embed
+    from nearmem.sims.experiments.embed.settings import EmbedSettings, learner_class, policy_classes
 
     learner, reading = learner_class(args.learner, args.data), read_options(args)
     settings = EmbedSettings(
@@ -90,6 +108,7 @@ def simulate(args: Namespace, setup: "Setup") -> "Result":
         dim=args.dim,
         steps=args.steps,
         rate=args.rate,
+        optimizer=args.optimizer,
         host_memory=args.host_memory,
         ranks=args.ranks,
         tuning=Tuning(**{name: value for name in _TUNING if (value := getattr(args, name))}),
@@ -98,6 +117,7 @@ def simulate(args: Namespace, setup: "Setup") -> "Result":
     result = run_embed(data, settings, setup, test)
     result.config |= {"data": args.data, "test": args.test, "reading": asdict(reading)}
     result.config |= {"learner": args.learner or learner.name, "policy": args.policy}
+    result.config |= {"optimizer": args.optimizer}
     return result
 
 

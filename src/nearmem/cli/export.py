@@ -1,4 +1,4 @@
-"""Write a block's Verilog, with a C header, a register page, a FuseSoC core and a testbench.
+"""Write a block's Verilog, with a C driver, a register page, a FuseSoC core and a testbench.
 
 The same parameters always give the same bytes. Several blocks may share a folder.
 """
@@ -8,12 +8,20 @@ from pathlib import Path
 
 from nearmem.cli.options import add_machine_options, machine_from
 from nearmem.cli.values import one_of
+from nearmem.hdl.fpga.wrappers import WRAPPERS
 from nearmem.hdl.lib.design import BLOCKS
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("block", type=one_of("block", BLOCKS), metavar="|".join(BLOCKS))
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where to write")
+    parser.add_argument(
+        "--wrapper",
+        type=one_of("wrapper", tuple(WRAPPERS)),
+        metavar="|".join(WRAPPERS),
+        help="add a LiteX module (dpu, pool), inputs for a PCIe core's configuration (dma), "
+        "or an adapter to AMD's UltraScale+ PCIe core (dma)",
+    )
     parser.add_argument("--force", action="store_true", help="replace files that differ")
     add_machine_options(parser)
 
@@ -21,5 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from nearmem.sims.fpga.export import export
 
-    for path in export(args.block, args.out, machine=machine_from(args), force=args.force):
+    machine = machine_from(args)
+    for path in export(
+        args.block, args.out, machine=machine, wrapper=args.wrapper, force=args.force
+    ):
         print(path)

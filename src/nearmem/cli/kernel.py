@@ -5,6 +5,7 @@ Every tasklet of every DPU runs `main`. NAME is a global variable of the program
   nearmem kernel my.c --dpus 4 --scatter input=x.npy --broadcast count=1024 --gather sum
 """
 
+import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
 from dataclasses import replace
@@ -14,10 +15,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from nearmem.cli.console import show_result
-from nearmem.cli.values import count, one_of
+from nearmem.cli.values import count, one_of, whole
+from nearmem.host_driver.blocks.dpu import compiler
+from nearmem.host_driver.blocks.dpu.api import MAX_DPUS
 from nearmem.host_driver.data.arrays import read_npy
 from nearmem.host_driver.data.source import load
-from nearmem.sims.experiments.kernel import OUTPUT, KernelJob, run_kernel
+from nearmem.models.text import printable
+from nearmem.sims.experiments.kernel.run import OUTPUT, run_kernel
+from nearmem.sims.experiments.kernel.settings import KernelJob
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 
@@ -29,8 +34,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", type=Path, nargs="+", metavar="FILE.c", help="C or assembly, or one ELF file")
     add("--dpus", type=count, default=1, metavar="N", help="that run it (default: 1)")
+    add("--only", type=_dpus, metavar="0,2-5", help="the DPUs that take part (default: all)")
     add("--tasklets", type=count, metavar="T", help="threads on each DPU (default: 16)")
     add("--stack-bytes", type=count, metavar="B", help="for each tasklet (default: WRAM / 64)")
+    add("--no-stack-check", action="store_true", help="let x2 be an ordinary register")
+    add(
+        "--image",
+        type=Path,
+        metavar="DIR",
+        help="write what a bare C driver loads, and run only if data is given or gathered",
+    )
     add(
         "--max-cycles",
         type=count,
@@ -40,33 +53,65 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     for flags, kind, form, job in (
         (("-D", "--define"), _macro, "MACRO[=VALUE]", "for the C preprocessor"),
+        (("-I", "--include"), Path, "DIR", "a folder of headers"),
+        (
+            ("--cflags",),
+            shlex.split,
+            "FLAGS",
+            "more for the compiler, as in --cflags='-O3 -Werror'",
+        ),
         (("--scatter",), _assignment, "NAME=FILE.npy", "split an array's first axis over the DPUs"),
         (("--broadcast",), _assignment, "NAME=FILE.npy|NUMBER", "give every DPU the same"),
-        (("--gather",), _wanted, "NAME[:TYPE[:COUNT]]", "read a variable; --out saves all of it"),
+        (
+            ("--gather",),
+            _wanted,
+            "NAME[:TYPE[:COUNT,…]]",
+            "read a variable, with one count or one for each DPU; --out saves it",
+        ),
     ):
         add(*flags, type=kind, action="append", default=[], metavar=form, help=job)
 
 
 def simulate(args: Namespace, setup: Setup) -> Result:
-    job = KernelJob(
+    job = replace(
+        _job(args),
+        scatter={name: _array(path) for name, path in args.scatter},
+        broadcast={name: _number_or_array(text) for name, text in args.broadcast},
+    )
+    return run_kernel(job, setup)
+
+
+def files_read(args: Namespace, setup: Setup) -> list[Path]:
+    """The sources and headers that a sweep's point depends on."""
+    return compiler.files_read(args.sources, setup.machine.dpu, **_job(args).compiler_options)
+
+
+def _job(args: Namespace) -> KernelJob:
+    return KernelJob(
         sources=args.sources,
         dpus=args.dpus,
         tasklets=args.tasklets,
         stack_bytes=args.stack_bytes,
         defines=dict(args.define),
+        include=args.include,
+        flags=[flag for flags in args.cflags for flag in flags],
+        only=args.only,
+        stack_check=not args.no_stack_check,
+        image=args.image,
         max_cycles=args.max_cycles,
-        scatter={name: _array(path) for name, path in args.scatter},
-        broadcast={name: _number_or_array(text) for name, text in args.broadcast},
         gather=dict(args.gather),
     )
-    return run_kernel(job, setup)
 
 
 def show(result: Result, args: Namespace) -> None:
     (run,) = result.runs
+    if run.not_run:
+        return
     for printed in run.tables[OUTPUT]:
         prefix = f"[DPU {printed['dpu']}] " * (args.dpus > 1)
-        print("".join(f"{prefix}{line}\n" for line in printed["text"].splitlines()), end="")
+        print(
+            "".join(f"{prefix}{line}\n" for line in printable(printed["text"]).splitlines()), end=""
+        )
     if run.tables[OUTPUT]:
         print()
     show_result(replace(result, runs=[replace(run, tables={**run.tables, OUTPUT: []})]))
@@ -86,10 +131,19 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _wanted(text: str) -> tuple[str, tuple[str | None, int | None]]:
+def _wanted(text: str) -> tuple[str, tuple[str | None, int | list[int] | None]]:
     name, *rest = text.split(":", 2)
     dtype = one_of("type", _TYPES)(rest[0]) if rest else None
-    return name, (dtype, count(rest[1]) if rest[1:] else None)
+    if not rest[1:]:
+        return name, (dtype, None)
+    return name, (dtype, list(map(whole, rest[1].split(","))) if "," in rest[1] else count(rest[1]))
+
+
+def _dpus(text: str) -> list[int]:
+    spans = [[whole(end) for end in span.split("-", 1)] for span in text.split(",")]
+    if any(not span[0] <= span[-1] < MAX_DPUS for span in spans):
+        raise ArgumentTypeError(f"expected DPUs such as 0,2-5, not {text!r}")
+    return [dpu for span in spans for dpu in range(span[0], span[-1] + 1)]
 
 
 def _number_or_array(text: str) -> int | float | NDArray[Any]:

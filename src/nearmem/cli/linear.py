@@ -19,9 +19,11 @@ from nearmem.cli.reading import add_reading_arguments, read_options
 from nearmem.cli.values import count, number, one_of
 from nearmem.host_driver.linear.settings import (
     ALGORITHM_NAMES,
+    EPOCH,
     LOSSES,
     PENALTIES,
     QUALITIES,
+    SHARDS,
     Settings,
 )
 from nearmem.models.errors import InputError
@@ -50,6 +52,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--dpus", type=count, metavar="N", help="(default: %(default)s)")
     add("--epochs", type=count, metavar="E", help="(default: %(default)s)")
     add(
+        "--local-steps",
+        type=_local_steps,
+        metavar="N|epoch",
+        help="steps that a DPU takes under ma-sgd between two averages (default: 1)",
+    )
+    add(
+        "--shards",
+        type=one_of("shards", SHARDS),
+        metavar="|".join(SHARDS),
+        help="sorted deals the samples out by label, so that the DPUs' data differ "
+        "(default: shuffled)",
+    )
+    add(
         "--class-weight",
         type=_class_weight,
         metavar="balanced|NEG,POS",
@@ -60,6 +75,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=_target,
         metavar="accuracy=A|auc=A",
         help="report the time to this quality (default: an AUC 0.005 below the best)",
+    )
+    add(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="spread the DPUs' RTL over the workers of a Dask cluster, as tcp://HOST:PORT",
     )
 
     add = parser.add_argument_group("tuning", "the defaults come from the data").add_argument
@@ -73,6 +93,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--strength", type=number, metavar="LAMBDA", help="of the penalty (default: 1/samples)")
     add("--rho", type=number, help="how firmly ADMM holds each DPU to the consensus")
+    add("--pull-period", type=count, metavar="N", help="steps between two pulls towards it")
     add("--relaxation", type=number, help="ADMM's; 1 turns it off (default: %(default)s)")
     add("--no-scale", dest="scale", action="store_false", help="leave the features as they are")
     add("--tasklets", type=count, metavar="T", help="(default: 16)")
@@ -81,17 +102,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def simulate(args: Namespace, setup: Setup) -> Result:
     from nearmem.host_driver import data
-    from nearmem.sims.experiments.linear import train_linear
+    from nearmem.sims.experiments.linear.run import train_linear
 
     settings = Settings(**{each.name: getattr(args, each.name) for each in fields(Settings)})
     options = read_options(args)
     if not data.is_generator(args.train):
         train, test = data.read_labelled(args.train, args.test, options)
-        result = train_linear(train, test, args.algo, settings, setup)
+        result = train_linear(train, test, args.algo, settings, setup, scheduler=args.scheduler)
     elif args.test:
         raise InputError("a generator makes its own test samples, so --test has no use")
     else:
-        result = train_linear(args.train, None, args.algo, settings, setup)
+        result = train_linear(
+            args.train, None, args.algo, settings, setup, scheduler=args.scheduler
+        )
     files = {"train": args.train, "test": args.test, "algo": args.algo}
     result.config |= files | {"reading": asdict(options)}
     return result
@@ -101,6 +124,15 @@ def _algorithms(text: str) -> list[str]:
     built_in = one_of("algorithm", ALGORITHM_NAMES)
     names = (each if names_file(each) else built_in(each) for each in text.split(","))
     return list(dict.fromkeys(names))
+
+
+def _local_steps(text: str) -> int | str:
+    if text.strip().lower() == EPOCH:
+        return EPOCH
+    try:
+        return count(text)
+    except ArgumentTypeError:
+        raise ArgumentTypeError(f"expected 1 or more, or {EPOCH}, not {text!r}") from None
 
 
 def _class_weight(text: str) -> str | tuple[float, ...]:

@@ -1,6 +1,7 @@
 """Print a machine description as TOML, with every key explained.
 
-Save it, change what you like, and pass the file to --machine.
+Save it, change what you like, and pass the file to --machine. Presets and files
+combine, as in server,rtx4090.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -10,7 +11,7 @@ from nearmem.models.machine import machine_toml, presets
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("machine", nargs="?", metavar="PRESET|FILE.toml")
+    parser.add_argument("machine", nargs="?", metavar="PRESET|FILE.toml[,...]")
     parser.add_argument("--list", action="store_true", help="name the presets instead")
     add_set_option(parser)
 

@@ -1,15 +1,18 @@
 """Parses the command line, runs the command, and turns failures into exit statuses."""
 
 import argparse
+import atexit
+import gc
 import importlib
-import os
 import sys
+import threading
 from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, NoReturn
 
+from nearmem.cli.output import printing, tell
 from nearmem.models.errors import InputError, NearmemError
-from nearmem.models.text import printable, unknown
+from nearmem.models.text import unknown
 
 if TYPE_CHECKING:
     from nearmem.sims.result import Result
@@ -21,6 +24,7 @@ COMMANDS = {
     "pool": "pool a trace's embedding rows on the host, and near memory",
     "embed": "train embeddings over PCIe, under Frugal and its baselines",
     "kernel": "compile and run your own DPU program",
+    "upmem": "build or run a program for UPMEM's SDK, on simulated DPUs",
     "generate": "save a generated trace",
     "machine": "print a machine description, with every key explained",
     "bench": "microbenchmarks",
@@ -38,7 +42,12 @@ BENCHMARKS = {
     "read": "time and memory to read a click log",
     "speed": "cycles a second under each simulator",
 }
+_COMPARISONS = ("demo", "linear", "pool", "embed")
+"""These set runs side by side, and so take `--sensitivity`."""
+WRAPPERS = ("upmem",)
+"""These run a command of the user's, which follows `--`."""
 _INTERRUPTED = 130
+_START_S = 2
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,11 +56,15 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours
+        _start_quickly()
+    status = 0
     try:
-        module, args = _parse(sys.argv[1:] if argv is None else argv)
-        from nearmem.cli import running
+        with printing():
+            module, args = _parse(sys.argv[1:] if argv is None else argv)
+            from nearmem.cli import running
 
-        running.execute(module, args)
+            status = running.execute(module, args)
     except SystemExit as leaving:  # --help and --version
         return int(leaving.code or 0)
     except NearmemError as error:
@@ -60,9 +73,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("out of memory; try a smaller size, or --engine model --timing-only", 2)
     except KeyboardInterrupt:
         return _fail("interrupted", _INTERRUPTED)
-    except BrokenPipeError:  # `nearmem … | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0
+    return status
 
 
 def simulate(argv: Sequence[str]) -> "Result":
@@ -75,8 +86,18 @@ def simulate(argv: Sequence[str]) -> "Result":
     return running.simulate(module, args)
 
 
+def _start_quickly() -> None:
+    """Collecting garbage while importing, and again at exit, would be a fifth of a small run."""
+    # A long run collects as usual, since its garbage may hold large arrays.
+    usual = threading.Timer(_START_S, gc.set_threshold, gc.get_threshold())
+    usual.daemon = True
+    usual.start()
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+
+
 def _fail(message: str, status: int) -> int:
-    print(f"nearmem: {printable(message)}", file=sys.stderr)
+    tell(f"nearmem: {message}")
     return status
 
 
@@ -93,7 +114,11 @@ def parser_for(words: Sequence[str]) -> tuple[ModuleType, argparse.ArgumentParse
     if hasattr(module, "simulate"):
         from nearmem.cli.options import add_common_options
 
-        add_common_options(parser, getattr(module, "ENGINES", ("rtl", "model", "board")))
+        engines = getattr(module, "ENGINES", ("rtl", "model", "board"))
+        machine = getattr(module, "MACHINE", None)
+        add_common_options(parser, engines, machine, compares=words[0] in _COMPARISONS)
+    if words[0] in WRAPPERS:
+        parser.usage = "%(prog)s [options] -- COMMAND…"
     return module, parser
 
 
@@ -102,9 +127,16 @@ def _parse(argv: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
     if words == ["bench"]:
         words.append(_choose("nearmem bench", BENCHMARKS, argv[1:]))
     module, parser = parser_for(words)
-    args, strays = parser.parse_known_args(argv[len(words) :])
+    own, command = list(argv[len(words) :]), []
+    if words[0] in WRAPPERS and "--" in own:
+        own, command = own[: own.index("--")], own[own.index("--") + 1 :]
+    args, strays = parser.parse_known_args(own)
     if flags := [word for word in strays if word.startswith("--")]:
         raise unknown("option", flags[0].partition("=")[0], parser._option_string_actions)
+    if words[0] in WRAPPERS:
+        if not command:
+            parser.error(f"expected a command after --, as in `{parser.prog} -- make`")
+        args.command = command
     if strays:
         parser.error(f"unexpected argument {strays[0]!r}")
     return module, args

@@ -17,7 +17,8 @@ def add_machine_options(parser: ArgumentParser, default: str | None = None) -> N
         "--machine",
         default=default,
         metavar="PRESET|FILE.toml",
-        help="the machine description; `nearmem machine --list` names the presets",
+        help="the machine description; `nearmem machine --list` names the presets"
+        + f" (default: {default})" * bool(default),
     )
     add_set_option(group)
 
@@ -36,9 +37,15 @@ def machine_from(args: Namespace) -> Machine:
     return load_machine(args.machine, args.set)
 
 
-def add_common_options(parser: ArgumentParser, engines: Sequence[str]) -> None:
-    add_machine_options(parser)
-    parser.set_defaults(timing_only=False, port=None, waves=None)
+def add_common_options(
+    parser: ArgumentParser,
+    engines: Sequence[str],
+    machine: str | None = None,
+    *,
+    compares: bool = False,
+) -> None:
+    add_machine_options(parser, machine)
+    parser.set_defaults(timing_only=False, port=None, waves=None, sensitivity=False)
     add = parser.add_argument_group("simulation").add_argument
     add(
         "--engine",
@@ -51,8 +58,14 @@ def add_common_options(parser: ArgumentParser, engines: Sequence[str]) -> None:
         add("--timing-only", action="store_true", help="with --engine model: skip the values")
     if "board" in engines:
         add("--port", metavar="DEVICE", help="with --engine board: its serial device")
-    add("--seed", type=whole, default=0, help="of all that is random (default: 0)")
+    add("--seed", type=whole, default=0, help="seeds all that is random (default: 0)")
     add("--no-verify", action="store_true", help="do not compare with the reference")
+    if compares:
+        add(
+            "--sensitivity",
+            action="store_true",
+            help="repeat the comparison in the model, with each assumed key halved and doubled",
+        )
 
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print the result as JSON, and nothing else")

@@ -2,40 +2,80 @@
 
 import json
 from argparse import Namespace
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
 from types import ModuleType
 
 from threadpoolctl import threadpool_limits
 
-from nearmem.cli.console import ProgressBars, show_result
+from nearmem.cli.console import progress_listener, show_result
 from nearmem.cli.options import setup_from
+from nearmem.cli.output import printing
 from nearmem.host_driver import progress
 from nearmem.sims.report import PAGE
 from nearmem.sims.result import Result
-from nearmem.sims.store import claimed, save_result
+from nearmem.sims.setup import Setup
 
 
-def execute(module: ModuleType, args: Namespace) -> None:
-    with progress.listening(ProgressBars()):
+def execute(module: ModuleType, args: Namespace) -> int:
+    """Runs the command, and gives its exit status."""
+    with progress.listening(progress_listener()):
         if not hasattr(module, "simulate"):
             module.run(args)
-            return
-        with claimed(args.out, resume=args.resume) if args.out else nullcontext():
-            result = simulate(module, args)
-            # Printed first: if the disk is full, the answer is not lost.
-            if args.json:
-                print(json.dumps(result.to_json(), indent=1))
-            elif hasattr(module, "show"):
-                module.show(result, args)
-            else:
-                show_result(result, getattr(module, "METRICS", None))
-            if args.out:
-                save_result(result, args.out, resume=args.resume)
-                progress.note(f"Saved in {args.out}; open {args.out / PAGE}")
+            return 0
+        with _claimed(args):
+            result = _run(module, args, setup := setup_from(args))
+            with ExitStack() as finishing:
+                # These run last to first, whatever fails: the result is saved, and then printed.
+                finishing.callback(_show, module, result, args)
+                finishing.callback(_save, result, args)
+                _add_sensitivity(module, args, setup, result)
+        if args.out:
+            progress.note(f"Saved in {args.out}; open {args.out / PAGE}")
+    return int(module.exit_status(result)) if hasattr(module, "exit_status") else 0
 
 
 def simulate(module: ModuleType, args: Namespace) -> Result:
-    setup = setup_from(args)
+    """Runs the command without printing or saving its result."""
+    result = _run(module, args, setup := setup_from(args))
+    _add_sensitivity(module, args, setup, result)
+    return result
+
+
+def _run(module: ModuleType, args: Namespace, setup: Setup) -> Result:
     with threadpool_limits(1):
         result: Result = module.simulate(args, setup)
     return result
+
+
+def _add_sensitivity(module: ModuleType, args: Namespace, setup: Setup, result: Result) -> None:
+    if args.sensitivity:
+        from nearmem.sims.sensitivity import add_sensitivity
+
+        with threadpool_limits(1):
+            add_sensitivity(result, setup, partial(module.simulate, args))
+
+
+def _claimed(args: Namespace) -> AbstractContextManager[None]:
+    if not args.out:
+        return nullcontext()
+    from nearmem.sims.store import claimed  # only with --out, since it is slow to import
+
+    return claimed(args.out, resume=args.resume)
+
+
+def _save(result: Result, args: Namespace) -> None:
+    if args.out:
+        from nearmem.sims.store import save_result
+
+        save_result(result, args.out, resume=args.resume)
+
+
+def _show(module: ModuleType, result: Result, args: Namespace) -> None:
+    with printing():
+        if args.json:
+            print(json.dumps(result.to_json(), indent=1))
+        elif hasattr(module, "show") and not args.sensitivity:
+            module.show(result, args)
+        else:
+            show_result(result, getattr(module, "METRICS", None))

@@ -22,10 +22,12 @@ from pathlib import Path
 from nearmem.cli import main
 from nearmem.cli.console import show_table, show_text
 from nearmem.cli.options import setup_from
+from nearmem.cli.output import printing
 from nearmem.cli.values import count
 from nearmem.host_driver import progress
 from nearmem.models.errors import InputError, NearmemError
 from nearmem.models.text import unknown
+from nearmem.sims.setup import Setup
 from nearmem.sims.sweep.spec import Point, read_spec
 
 
@@ -45,17 +47,22 @@ def run(args: Namespace) -> None:
     spec = read_spec(args.spec, _options_of)
 
     from nearmem.sims.report import PAGE, sweeps
-    from nearmem.sims.sweep.running import Cluster, run_sweep
+    from nearmem.sims.sweep.running import Cluster, Command, run_sweep
 
     cluster = Cluster(args.scheduler, args.workers, args.shared_disk)
-    document, failures = run_sweep(spec, args.out, cluster, main.simulate, _check)
-    if args.json:
-        print(json.dumps(document, indent=1))
-    else:
-        view = sweeps.Sweep(document)
-        for table in view.tables():
-            show_table(table)
-        show_text(view.verdict())
+    points = _Points(spec.command)
+    command = Command(main.simulate, points.parse, points.files_read)
+    document, failures = run_sweep(spec, args.out, cluster, command)
+    with printing():
+        if args.json:
+            print(json.dumps(document, indent=1))
+        else:
+            view = sweeps.Sweep(document)
+            for table in view.tables():
+                show_table(table)
+            show_text(view.verdict())
+            for remark in view.remarks():
+                show_text(f"Note: {remark}")
     progress.note(f"Saved sweep.json and sweep.csv in {args.out}; open {args.out / PAGE}")
     if failures:
         worst = min(failures, key=lambda failure: failure.exit_status)
@@ -68,12 +75,29 @@ def _options_of(command: str) -> list[str]:
     commands.remove("bench")
     if command not in commands:
         raise unknown("command", command, commands)
+    if command in main.WRAPPERS:
+        raise InputError(f"`nearmem {command}` runs a program of yours, which a sweep cannot do")
     module, parser = main.parser_for(command.split())
     if not hasattr(module, "simulate"):
         raise InputError(f"`nearmem {command}` simulates nothing")
     return [flag[2:] for flag in parser._option_string_actions if flag.startswith("--")]
 
 
-def _check(point: Point, places: Mapping[str, str]) -> None:
-    words = point.command.split()
-    setup_from(main.parser_for(words)[1].parse_args(point.argv(places)[len(words) :]))
+class _Points:
+    """Reads the points' command lines without running them."""
+
+    def __init__(self, command: str) -> None:
+        self._words = command.split()
+        self._module, self._parser = main.parser_for(self._words)
+
+    def parse(self, point: Point, places: Mapping[str, str]) -> tuple[Namespace, Setup]:
+        args = self._parser.parse_args(point.argv(places)[len(self._words) :])
+        return args, setup_from(args)
+
+    def files_read(self, point: Point, places: Mapping[str, str]) -> list[Path]:
+        if not hasattr(self._module, "files_read"):
+            return []
+        try:
+            return list(self._module.files_read(*self.parse(point, places)))
+        except NearmemError:
+            return []  # the point fails in the same way when it runs, and that is recorded

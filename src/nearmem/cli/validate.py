@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from nearmem.cli.console import show_table, show_text
 from nearmem.cli.values import some_of
 from nearmem.sims.bench import validation
-from nearmem.sims.report.tables import Table
+from nearmem.sims.report.tables import TextTable
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 
@@ -33,7 +33,9 @@ def show(result: Result, args: Namespace) -> None:
         return
     for run in result:
         for source, rows, notes in validation.by_source(run):
-            show_table(Table(f"{validation.PARTS[run.name]}. {source}", validation.HEADER, rows))
+            show_table(
+                TextTable(f"{validation.PARTS[run.name]}. {source}", validation.HEADER, rows)
+            )
             if notes:
                 show_text("\n".join(notes), then_gap=True)
     show_text(result.verdict)

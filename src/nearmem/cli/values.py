@@ -18,7 +18,7 @@ def number(text: str) -> float:
 
 
 def whole(text: str) -> int:
-    """0 or more; `1e6` will do."""
+    """A whole number of 0 or more, which may be written as `1e6`."""
     value = number(text)
     if value < 0 or not value.is_integer():
         raise ArgumentTypeError(f"expected a whole number, not {text!r}")
@@ -26,7 +26,7 @@ def whole(text: str) -> int:
 
 
 def count(text: str) -> int:
-    """1 or more."""
+    """A whole number of 1 or more."""
     if (value := whole(text)) < 1:
         raise ArgumentTypeError(f"expected 1 or more, not {text!r}")
     return value

@@ -3,23 +3,24 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from nearmem.host_driver.blocks.pool_driver import PoolDriver
+from nearmem.host_driver.blocks.pool.driver import PoolDriver
 from nearmem.models.machine import load_machine
-from nearmem.sims.native.pool import open_bus
-from tests.hdl.pool.jobs import DEFAULT, SMALL
+from nearmem.sims.blocks.pool.native import open_bus
+from tests.hdl.pool.jobs import COMPLETE, DEFAULT, EXTRAS, SMALL
 
 LEAST = {"reads_in_flight": 2, "command_bursts": 16, "result_bursts": 16, "address_bits": 25}
 ODD = {"reads_in_flight": 77, "command_bursts": 19, "result_bursts": 23, "address_bits": 44}
 
 
 def with_lanes(lanes, sizes):
-    changes = {f"pool.{key}": value for key, value in {"lanes": lanes, **sizes}.items()}
+    changes = {f"pool.{key}": value for key, value in {"lanes": lanes, **sizes}.items()} | EXTRAS
     return pytest.param(load_machine(DEFAULT, changes), id=f"{lanes} lanes", marks=pytest.mark.full)
 
 
 @pytest.fixture(
     params=[
         pytest.param(SMALL, id="fpga"),
+        pytest.param(COMPLETE, id="complete"),
         pytest.param(DEFAULT, id="default"),
         with_lanes(2, LEAST),
         with_lanes(8, ODD),

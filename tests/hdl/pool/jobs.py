@@ -3,11 +3,13 @@
 import numpy as np
 
 from nearmem.hdl.pool.interface import RowFormat
-from nearmem.host_driver.blocks.pool import Lookup, Update
+from nearmem.host_driver.blocks.pool.api import Lookup, Update
 from nearmem.models.machine import load_machine
-from nearmem.models.reference.pooling import pool, sgd
+from nearmem.models.reference.pool.unit import UPDATE_RULES, pool
 
 DEFAULT, SMALL = load_machine("default"), load_machine("fpga")
+EXTRAS = {"pool.rowwise_adagrad": True, "pool.cache_kib": 2}
+COMPLETE = load_machine("fpga", EXTRAS)  # small, but with every optional part
 # Format, mode, and whether there are weights.
 LOOKUPS = [
     *((form, "sum", weighted) for form in RowFormat for weighted in (False, True)),
@@ -24,9 +26,9 @@ def values(rng, shape, dtype=np.float32, odd_share=0.04):
     return np.where(rng.random(shape) < odd_share, signed, rng.normal(size=shape)).astype(dtype)
 
 
-def load(units, rng, rows, dim, row_format=RowFormat.FP32, unit=0):
+def load(units, rng, rows, dim, row_format=RowFormat.FP32, unit=0, state_size=0):
     """A table of random rows on a unit, and the same as a matrix."""
-    table = units.allocate(unit, rows, dim, row_format)
+    table = units.allocate(unit, rows, dim, row_format, state_size)
     if row_format is RowFormat.INT8:
         quantised = rng.integers(256, size=(rows, dim), dtype=np.uint8)
         matrix = np.hstack([quantised, values(rng, (rows, 2), odd_share=0.01).view(np.uint8)])
@@ -35,6 +37,7 @@ def load(units, rng, rows, dim, row_format=RowFormat.FP32, unit=0):
         # Some columns are all zeros of either sign, all equal, or all subnormal.
         matrix[:, 1::8], matrix[:, 3::8] = matrix[:, 1::8].clip(-1, 1) * 0, -1
         matrix[:, 5::8] = matrix[:, 5::8].clip(-1, 1) * np.finfo(table.dtype).smallest_normal
+        matrix = np.hstack([matrix, values(rng, (rows, state_size), table.dtype)])
     units.write_rows(table, np.arange(rows), matrix)
     return table, matrix
 
@@ -46,20 +49,24 @@ def bags(rng, table, lengths, weighted=False):
     return table, rng.integers(table.rows, size=offsets[-1]), offsets, weights
 
 
-def update(rng, table, lengths, weighted=False):
-    gradients = values(rng, (len(lengths), table.dim), odd_share=0.01)
-    return Update(*bags(rng, table, lengths, weighted), gradients=gradients, learning_rate=0.3)
+def update(rng, table, lengths, weighted=False, optimizer="sgd"):
+    # One NaN would spoil a whole row under AdaGrad, and so hide everything else.
+    odd_share = 0.01 if optimizer == "sgd" else 0.05 / table.dim
+    step = {"gradients": values(rng, (len(lengths), table.dim), odd_share=odd_share)}
+    return Update(
+        *bags(rng, table, lengths, weighted), **step, learning_rate=0.3, optimizer=optimizer
+    )
 
 
 def run(units, job):
     ticket = units.submit(job)
-    (completion,) = units.wait_any()
+    (completion,) = units.wait()
     assert completion.ticket == ticket
     return completion.values
 
 
 def pooled(matrix, job):
-    return pool(matrix, job.indices, job.offsets, job.mode, job.weights)
+    return pool(matrix, job.indices, job.offsets, job.mode, job.weights)[:, : job.table.dim]
 
 
 def updated(matrix, job):
@@ -69,7 +76,9 @@ def updated(matrix, job):
     weights = None if job.weights is None else job.weights[by_row]
     uses = bag_of_use, np.append(starts, len(by_row))
     after = matrix.copy()
-    after[rows] = sgd(matrix[rows], job.gradients, *uses, job.learning_rate, weights)
+    after[rows] = UPDATE_RULES[job.optimizer](
+        matrix[rows], job.gradients, *uses, job.learning_rate, weights
+    )
     return after
 
 
@@ -84,15 +93,48 @@ def check_lookup(units, rng, dim, lengths, kind=LOOKUPS[0], rows=40):
     assert_same_bits(run(units, job), pooled(matrix, job))
 
 
-def check_update(units, rng, dim, lengths, weighted=False, rows=40):
+def check_update(units, rng, dim, lengths, weighted=False, rows=40, optimizer="sgd", state_size=0):
     """A look-up is queued right behind the update, and the next table must stay as it is."""
-    (table, matrix), (neighbour, guard) = (load(units, rng, count, dim) for count in (rows, 1))
-    job = update(rng, table, lengths, weighted)
+    (table, matrix), (neighbour, guard) = (
+        load(units, rng, count, dim, state_size=state_size) for count in (rows, 1)
+    )
+    job = update(rng, table, lengths, weighted, optimizer)
     after, lookup = updated(matrix, job), Lookup(table, job.indices[::-1], job.offsets)
     tickets, completions = [units.submit(job), units.submit(lookup)], []
     while len(completions) < 2:
-        completions += units.wait_any()
+        completions += units.wait()
     assert [completion.ticket for completion in completions] == tickets
     assert_same_bits(completions[1].values, pooled(after, lookup))
     assert_same_bits(units.read_rows(table, np.arange(rows)), after)
     assert_same_bits(units.read_rows(neighbour, [0]), guard)
+
+
+def check_adagrad(units, rng, dim, lengths, weighted=False, rows=40):
+    check_update(units, rng, dim, lengths, weighted, rows, "rowwise-adagrad", state_size=1)
+
+
+def check_mix(units, rng, turns, mishap=None):
+    """Look-ups, updates and the host's writes in random order, on a few rows that they share.
+
+    `mishap(table)`, if given, runs a job that fails and changes no row.
+    """
+    loaded = [load(units, rng, rows, dim, state_size=1) for rows, dim in ((6, 5), (12, 20))]
+    for _ in range(turns):
+        table, matrix = loaded[rng.integers(len(loaded))]
+        lengths, weighted = rng.integers(4, size=rng.integers(1, 4)), rng.random() < 0.3
+        match rng.choice(["look up", "update", "write", "fail"], p=[0.5, 0.25, 0.12, 0.13]):
+            case "look up":
+                bypass = rng.random(lengths.sum()) < 0.2 if rng.random() < 0.5 else None
+                job = Lookup(*bags(rng, table, lengths, weighted), bypass=bypass)
+                assert_same_bits(run(units, job), pooled(matrix, job))
+            case "update":
+                job = update(rng, table, lengths, weighted, rng.choice(units.optimizers))
+                run(units, job)
+                matrix[:] = updated(matrix, job)
+            case "write":
+                matrix[:] = rng.random(matrix.shape)  # which also clears the NaNs that have spread
+                units.write_rows(table, range(table.rows), matrix)
+            case "fail" if mishap:
+                mishap(table)
+    for table, matrix in loaded:
+        assert_same_bits(units.read_rows(table, range(table.rows)), matrix)

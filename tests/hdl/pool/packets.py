@@ -59,6 +59,7 @@ def status_of(answer):
 def cases(address_bits):
     end, row = 2**address_bits // 64, bag(1)
     closed, still_open = ENTRY.encode(last=1), ENTRY.encode(index=1)
+    adagrad = {"operation": Operation.ADAGRAD, "state_bursts": 1, "dim": DIM}
     bad_commands = {
         "no operation": lookup(row, operation=0),
         "unknown operation": lookup(row, operation=9),
@@ -69,6 +70,12 @@ def cases(address_bits):
         "maximum of int8": lookup(row, operation=Operation.MAX, format=RowFormat.INT8),
         "update of FP16": update(bag(0, 1), format=RowFormat.FP16),
         "look-up with gradients": update(row, operation=Operation.SUM),
+        "AdaGrad without state": update(bag(0, 1), **{**adagrad, "state_bursts": 0}),
+        "AdaGrad with more state": update(bag(0, 1), **{**adagrad, "state_bursts": 2}),
+        "AdaGrad of too few columns": update(bag(0, 1), **{**adagrad, "dim": DIM - 16}),
+        "AdaGrad of too many columns": update(bag(0, 1), **{**adagrad, "dim": DIM + 1}),
+        "echo with entries": lookup(row, operation=Operation.ECHO),
+        "echo with gradients": update([], operation=Operation.ECHO, step=0),
         "table past the memory": lookup(row, table_address=end - TABLE_BURSTS + 1),
         "gradients past the memory": update(bag(0, 1), gradient_address=end - 1),
         "gradients in the table's end": update(bag(0, 1), gradient_address=TABLE_BURSTS - 1),
@@ -76,6 +83,10 @@ def cases(address_bits):
     }
     return {name: Case(packet, Fault.BAD_COMMAND) for name, packet in bad_commands.items()} | {
         "nothing to do": Case(lookup([]), Fault.NONE),
+        "echo": Case(lookup([], operation=Operation.ECHO, step=77), Fault.NONE, 77),
+        "state past the table": Case(
+            lookup(bag(4, 5), state_bursts=1, table_size=17), Fault.BAD_INDEX, 1
+        ),
         "last row": Case(update(bag(0, ROWS - 1)), Fault.NONE, 0, (ROWS - 1,)),
         "table at the memory's end": Case(lookup(row, table_address=end - 16), Fault.NONE),
         "gradients at its end": Case(update([], gradient_address=end - 2), Fault.NONE),
@@ -102,6 +113,7 @@ def check(case, units, table, exchange):
     """`exchange` sends a packet and returns the answer. A sound command follows the case's."""
     matrix = np.arange(1, ROWS * DIM + 1, dtype=np.float32).reshape(ROWS, DIM)
     units.write_rows(table, np.arange(ROWS), matrix)
+    assert not status_of(exchange(lookup(bag(*range(ROWS)), flush=1)))["fault"]  # fills any cache
     status = status_of(exchange(case.packet))
     assert status == {"fault": case.fault, "tag": TAG, "entry": case.entry}
     matrix[list(case.updated_rows)] -= 1

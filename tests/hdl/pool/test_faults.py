@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from nearmem.hdl.pool.interface import REGISTERS, Fault, Phase, RowFormat, Space
-from nearmem.host_driver.blocks.pool import Lookup, Update
-from nearmem.host_driver.blocks.pool_driver import PoolDriver
+from nearmem.host_driver.blocks.pool.api import Lookup, Update
+from nearmem.host_driver.blocks.pool.driver import PoolDriver
 from nearmem.host_driver.blocks.registers import Registers
 from nearmem.models.errors import DeviceError, InputError
 from nearmem.models.machine import load_machine
@@ -33,7 +33,9 @@ def test_a_fault_has_an_interrupt_of_its_own(units, machine):
         assert registers.acknowledge() == raised
     assert registers.read("completed") == 2
     assert registers.fields("state") == {"phase": Phase.HEADER, "fault": Fault.NONE}
-    assert registers.fields("build") == machine.pool.model_dump(include={"lanes", "address_bits"})
+    assert registers.fields("build") == machine.pool.model_dump(
+        include={"lanes", "address_bits", "rowwise_adagrad", "cache_kib"}
+    )
 
 
 def test_the_driver_names_a_fault_and_goes_on(units, rng):
@@ -43,9 +45,9 @@ def test_the_driver_names_a_fault_and_goes_on(units, rng):
     units.submit(bad)
     units.submit(good)
     with pytest.raises(DeviceError, match=r"^pooling unit 0 failed job 0: BAD_INDEX at entry 2$"):
-        units.wait_any()
-    jobs.assert_same_bits(units.wait_any()[0].values, jobs.pooled(matrix, good))
-    assert units.wait_any() == []
+        units.wait()
+    jobs.assert_same_bits(units.wait()[0].values, jobs.pooled(matrix, good))
+    assert not units.outstanding
 
 
 @pytest.mark.parametrize("machine", [jobs.DEFAULT])
@@ -67,6 +69,15 @@ def test_the_driver_refuses_what_a_unit_cannot_do(units):
         "not int8": lambda: Lookup(bytes_table, *one, mode="max"),
         "only FP32 tables": lambda: Update(bytes_table, *one, **step),
         "gradients of shape": lambda: Update(table, one[0], np.array([0, 0, 1]), **step),
+        "state_size is -1": lambda: units.allocate(0, 1, 1, state_size=-1),
+        "only FP32 rows can have": lambda: units.allocate(0, 1, 1, RowFormat.FP16, 1),
+        "needs a table with state_size=1": lambda: Update(
+            table, *one, **step, optimizer="rowwise-adagrad"
+        ),
+        "have only sgd and rowwise-adagrad": lambda: units.submit(
+            Update(table, *one, **step, optimizer="adam")
+        ),
+        "bypass of shape": lambda: Lookup(table, *one, bypass=np.ones(2, bool)),
         "rows of float64": lambda: units.write_rows(table, [0], np.zeros((1, 2))),
         "not allocated": lambda: units.submit(Lookup(dataclasses.replace(table, rows=9), *one)),
     }.items():

@@ -8,7 +8,7 @@ import pytest
 
 from nearmem.hdl.lib.netlist import to_rtlil
 from nearmem.hdl.pool.multiply_add import LATENCY_CYCLES, MultiplyAdd
-from nearmem.models.reference.fma import fma
+from nearmem.models.reference.pool.fma import fma
 from nearmem.sims.native import adapter
 from nearmem.sims.native.backends import CXX, find_backend
 from nearmem.sims.native.compiler import find_compiler

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nearmem.hdl.pool.interface import MAX_DIM, RowFormat
-from nearmem.host_driver.blocks.pool import Lookup
+from nearmem.host_driver.blocks.pool.api import MAX_STATE_SIZE, Lookup
 from tests.hdl.pool import jobs
 
 # Around the ends of a beat, of a burst in each format, and of the accumulator's ways.
@@ -71,6 +71,20 @@ def test_a_table_may_fill_the_address_space(units, rng):
         jobs.assert_same_bits(jobs.run(units, Lookup(table, indices, np.arange(4))), matrix)
 
 
+@pytest.mark.parametrize("state_size", [1, 16, 40, MAX_STATE_SIZE])
+def test_look_ups_and_sgd_pass_over_the_state(units, rng, state_size):
+    jobs.check_update(units, rng, 20, [3, 0, 4], rows=5, state_size=state_size)
+    table = units.allocate(0, 5, 20, state_size=state_size)
+    before = bursts_used(units)
+    jobs.run(units, Lookup(*jobs.bags(rng, table, [7])))
+    assert bursts_used(units) - before == 7 * 2
+
+
+def bursts_used(units):
+    counted = units.counters(0)
+    return counted["read_bursts"] + counted.get("cache_hits", 0)
+
+
 def test_counters(units, machine, rng):
     table, _ = jobs.load(units, rng, 10, 32)
     steps_a_row = 32 // machine.pool.lanes
@@ -78,7 +92,7 @@ def test_counters(units, machine, rng):
 
     jobs.run(units, Lookup(*jobs.bags(rng, table, [100])))
     counted = units.counters(0)
-    assert (counted["read_bursts"], counted["write_bursts"]) == (200, 0)
+    assert (bursts_used(units), counted["write_bursts"]) == (200, 0)
     assert counted["lane_cycles"] == 100 * steps_a_row
     assert counted["output_wait_cycles"] == 0
     assert counted["lane_cycles"] + counted["adder_wait_cycles"] < counted["busy_cycles"]
@@ -89,5 +103,5 @@ def test_counters(units, machine, rng):
     job = jobs.update(rng, table, [4, 0, 4])
     jobs.run(units, job)
     rows = len(set(job.indices))
-    assert units.counters(0)["read_bursts"] == 200 + 2 * (8 + rows)
+    assert bursts_used(units) == 200 + 2 * (8 + rows)
     assert units.counters(0)["write_bursts"] == 2 * (2 + rows)

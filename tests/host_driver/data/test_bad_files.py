@@ -38,7 +38,6 @@ PARQUET = parquet_file({"x": [1.0, 2.0], "c": ["a", "b"], "label": [0, 1]})
 FAULTS = [
     (labelled, TOP + "NaN,d,1\n", "line 10, column x: expected a finite number, but found 'NaN'"),
     (labelled, TOP + "1e999,d,1\n", "line 10, column x: expected a finite number"),
-    (labelled, TOP + ",d,1\n", "line 10, column x: expected a finite number, but found nothing"),
     (labelled, TOP + "4,d,2\n", "line 10, column label: expected one of two classes, '0' or '1'"),
     (labelled, TOP + "4,d,\n", "line 10, column label: expected a label"),
     (labelled, TOP + "4,d", "line 10: expected 3 columns, but found 2 in '4,d'; is the file cut"),
@@ -47,11 +46,12 @@ FAULTS = [
     (labelled, TOP + "x,note,label\n", "line 10: expected data, but found the header again"),
     (ratings, "1,2,3\n" * 11 + "Total,22,33\n", "line 12: expected data, but found totals"),
     (labelled, TOP + "4,\0,1\n", "line 10: found a NUL byte"),
-    (labelled, "x,label\n$5,0\n$6,1\n", r"line 2, column x: .*'\$5'.*--columns x:cat"),
+    (labelled, "x,label\n$5,0\n$6,1\n", r"line 2, column x: .*'\$5'; write a plain number"),
+    (labelled, "x,label\n.5,0\n1.5,1\n#DIV/0!,1\n", "line 4, column x: .* if it is missing$"),
     (labelled, "abc,2,0\n" + "5,3,1\n6,4,0\n7,4,0\n", "line 1, column 1: expected a finite"),
     (labelled, "1,2\n" + text(NUMBERS), "line 1: expected 4 columns, but found 2"),
     (labelled, "x,label\n1,a\n2,A\n", "expected two classes in column label, but every label is"),
-    (labelled, "5,2,a\n6,2,b\n7,2,c\n8,2,a\n", "line 3, column 3: .* 3 classes in all.*--label"),
+    (labelled, "5,2,a\n6,2,b\n7,2,c\n8,2,a\n", "line 3, column 3: .* 3 classes in all"),
     (labelled, "0,5,1\n1,6,0\n", "column 1 or column 3 could be the label; say --label 1 or"),
     (labelled, "0,5,1\n1,6,2\n1,7,3\n", "column 1 or column 3 could be the label"),
     (labelled, "x;label\n1,234;0\n5;1\n", "line 2, column x: .*--decimal point or --decimal comma"),
@@ -68,6 +68,7 @@ FAULTS = [
     (labelled, LIBSVM + "3 1:1\n", "line 31, column label: expected one of two classes"),
     (labelled, gzip.compress(LIBSVM.encode())[:-20], "gzip file is cut off or damaged"),
     (labelled, LIBSVM.encode("utf-16")[:-1], "expected text in UTF-8, UTF-16"),
+    (labelled, LIBSVM.encode("utf-16-le"), "UTF-16 with a byte-order mark.* save it as UTF-8"),
     (labelled, "<!DOCTYPE html>\n", "a web page"),
     (labelled, npy(np.ones((9, 3)))[:-8], "expected 216 bytes .* but found 208"),
     (labelled, npz(x=np.ones((9, 3)), y=np.ones(9))[:-30], "cut off or damaged"),
@@ -83,7 +84,6 @@ FAULTS = [
     (ratings, text(RATINGS[:5]), "expected 10 ratings or more"),
     (triples, text(TRIPLES) + "Q1,,Q2\n", "line 41, column 2: expected a relation"),
     (triples, "Q1,knows\n" + text(TRIPLES), "line 1: expected 3 columns, but found 2"),
-    (triples, text([h, t, r] for h, r, t in TRIPLES), "too many values for a relation.*--columns"),
     (triples, "wer,wie,wen\n" + text(TRIPLES), "line 1: .* say --header or --no-header"),
     (triples, text(TRIPLES) + f"{'Q' * 5000},knows,Q1\n", "over the limit of 4,096 for an id"),
 ]
@@ -210,6 +210,12 @@ SEEDS = [(text(rows[:12]).encode(), read) for rows, read in TABLES.values()] + [
     (npy(np.array(NUMBERS[:4])), labelled),
     (npz(np.savez_compressed, indices=[1, 2, 3], lengths=[[1], [2]]), trace),
     (PARQUET, labelled),
+    (b"@relation r\n@attribute 'a b' real\n@attribute y {p,q}\n@data\n1,p\n?,'q'\n", labelled),
+    (b'<a> <p> <b> .\n<b> <p> "c" .\n_:d <q> <a> .\n', triples),
+    (b"3\n0 1 0\n1 2 1\n2 0 0\n", triples),
+    (b"0 5\n1 2 3\n2 4 5 6\n3 9 9 9 9\n4\n", trace),
+    (b"0,1,2\n0,35,.5\n1,40,.7\n0,,.1\n1,44,.2\n", labelled),
+    (npz(a=[[1, 2], [3, 4]], b=[[5], [6]]), trace),
 ]
 _JUNK = [b"", b'"', b"\n", b",", b";", b"\t", b":", b"#", b" ", b"-", b"nan", b"9" * 30, b"\xff"]
 

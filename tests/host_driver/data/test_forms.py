@@ -27,7 +27,7 @@ SAVED = {
     "xz": lambda t: lzma.compress(t.encode(), preset=0),
     "byte-order mark": lambda t: t.encode("utf-8-sig"),
     "UTF-16": lambda t: t.encode("utf-16"),
-    "UTF-16 without a mark": lambda t: t.encode("utf-16-be"),
+    "UTF-16, big-endian": lambda t: f"\ufeff{t}".encode("utf-16-be"),
     "Windows-1252": lambda t: t.encode("cp1252"),
     "CRLF": lambda t: t.replace("\n", "\r\n"),
     "CR": lambda t: t.replace("\n", "\r"),

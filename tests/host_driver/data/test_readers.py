@@ -13,11 +13,11 @@ from sklearn.metrics import roc_auc_score
 
 from nearmem.host_driver.data import (
     ReadOptions,
-    libsvm,
     read_click_log,
     read_labelled,
     read_ratings,
     read_triples,
+    sparse,
 )
 from tests.host_driver.data import samples
 from tests.host_driver.data.samples import AVAZU, CRITEO, RATINGS, TRIPLES, text
@@ -27,7 +27,7 @@ numbers = st.floats(-1e30, 1e30)
 
 @given(st.lists(st.dictionaries(st.integers(0, 50), numbers), max_size=8))
 def test_libsvm_agrees_with_scikit_learn(write, monkeypatch, rows):
-    monkeypatch.setattr(libsvm, "_BLOCK_BYTES", 40)
+    monkeypatch.setattr(sparse, "_BLOCK_LINES", 3)
     lines = [
         f"{n % 2} " + " ".join(f"{index}:{row[index]!r}" for index in sorted(row))
         for n, row in enumerate([{3: 1.0}, {}, *rows])

@@ -103,3 +103,35 @@ def test_what_is_written_is_read(tmp_path, data, tables, count, weighted):
     trace = Trace(tuple(table() for _ in range(tables)), "")
     write_trace(tmp_path / "trace.npz", trace)
     assert fingerprint(read_trace(tmp_path / "trace.npz")) == fingerprint(trace)
+
+
+def test_tables_keep_their_names_and_widths_and_short_ones_get_empty_bags(tmp_path):
+    user = Bags(9, np.array([4, 1]), np.array([0, 2]), name="user", dim=16)
+    trace = Trace((user, Bags(9, np.array([7, 0, 2]), np.array([0, 1, 3]))), "")
+    write_trace(tmp_path / "trace.npz", trace)
+    read = read_trace(tmp_path / "trace.npz")
+    assert bags(read) == [[[4, 1], []], [[7], [0, 2]]]
+    assert [(t.name, t.dim) for t in read.between(1, 2).tables] == [("user", 16), (None, None)]
+    assert fingerprint(read) == fingerprint(trace)
+
+
+def test_a_width_changes_the_fingerprint_and_a_name_does_not():
+    plain, named, wide = (
+        fingerprint(read_trace({"indices": INDICES, "lengths": [6], **more}))
+        for more in ({}, {"keys": ["user"]}, {"dims": 8})
+    )
+    assert plain == named != wide
+
+
+@pytest.mark.parametrize(
+    "source",
+    [{"indices": INDICES, "offsets": [0, 3]}, np.reshape(INDICES, (2, 3)), [[4, 1, 1], [7, 0, 2]]],
+)
+def test_arrays_in_memory(source):
+    assert bags(read_trace(source)) == [[[4, 1, 1], [7, 0, 2]]]
+
+
+@pytest.mark.parametrize("source", [None, 3, {}, [], [1, 2], {"indices": [[1], [2, 3]]}, [["a"]]])
+def test_what_is_no_trace(source):
+    with pytest.raises(InputError, match="the trace: "):
+        read_trace(source)

@@ -44,5 +44,5 @@ def test_columns_are_cut_at_whole_bursts():
 
 
 def test_a_table_beyond_a_units_addresses_says_how_many_ranks_would_do():
-    with pytest.raises(InputError, match="split it by row over 10 ranks or more"):
+    with pytest.raises(InputError, match="--ranks 10 --placement row"):
         placed("zipf:rows=1e10", "table")

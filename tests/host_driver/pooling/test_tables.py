@@ -1,4 +1,6 @@
-"""Tables on the RTL, in every layout, against the reference."""
+"""Tables on the RTL, in every layout and under every kind of optimizer, against the reference."""
+
+import math
 
 import numpy as np
 import pytest
@@ -6,42 +8,130 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nearmem.host_driver.data.types import Bags
+from nearmem.host_driver.pooling.host import HostTime
 from nearmem.host_driver.pooling.layout import Layout, Shape
 from nearmem.host_driver.pooling.tables import PlacedTables
-from nearmem.models.reference.embedding import ReferenceTable
+from nearmem.models.optimizers import OPTIMIZERS, Optimizer
+from nearmem.models.reference.pool.table import ReferenceTable
 from nearmem.models.tables import ArrayRows
-from nearmem.sims.pool import open_pool
+from nearmem.sims.blocks.pool.open import open_pool
 from nearmem.sims.setup import Setup
 
 ROWS, DIM = 11, 50
+UNITS = {"table": (1,), "grid": (2, 0, 1, 3), "host": ()}
 REQUESTS = st.tuples(
-    st.lists(st.integers(0, 9), max_size=5), st.sampled_from(["sum", "mean", "max", "weighted"])
+    st.lists(st.integers(0, 9), max_size=5),
+    st.sampled_from(["sum", "mean", "max", "weighted"]),
+    st.sampled_from([0.3, 0.3, math.nan]),
 )
 
 
+class Counting(Optimizer):
+    """Uses the step's number, the whole row, and two floats of state for each value."""
+
+    def state_size(self, dim):
+        return 2 * dim
+
+    def update(self, rows, state, gradients, rate, step):
+        state += np.hstack([gradients, -gradients]) * step
+        rows -= rate * state[:, : rows.shape[1]] / (1 + np.abs(gradients).max(1, keepdims=True))
+
+
+class SlowCache:
+    """Takes 3 µs for anything, of which the units lose 1."""
+
+    def look_up(self, rows, ahead_ps=0):
+        return HostTime(3_000_000, 1_000_000)
+
+    update = look_up
+
+
+def layout_of(kind, optimizer):
+    shape = Shape(ROWS, DIM, state_size=optimizer.state_size(DIM))
+    return Layout(shape, kind, UNITS.get(kind, (2, 0, 1)), 2 if kind == "grid" else 1)
+
+
 @pytest.mark.parametrize("engine", ["rtl", "model"])
-@pytest.mark.parametrize("kind", ["table", "row", "column", "replica"])
-@settings(max_examples=10)
-@given(requests=st.lists(REQUESTS, min_size=1, max_size=4), seed=st.integers(0, 99))
-def test_each_look_up_sees_the_updates_queued_before_it(engine, kind, requests, seed):
+@pytest.mark.parametrize(
+    ("kind", "rule"),
+    [
+        *((kind, "sgd") for kind in ("table", "row", "column", "grid", "replica", "host")),
+        *((kind, "rowwise-adagrad") for kind in ("row", "host")),
+        *((kind, "adagrad") for kind in ("row", "replica")),
+        ("grid", "counting"),
+    ],
+)
+@settings(max_examples=6)
+@given(
+    requests=st.lists(REQUESTS, min_size=1, max_size=4),
+    seed=st.integers(0, 99),
+    hot_rows=st.sampled_from([0, 2]),
+)
+def test_each_look_up_sees_the_updates_queued_before_it(
+    engine, kind, rule, requests, seed, hot_rows
+):
     rng, setup = np.random.default_rng(seed), Setup(engine=engine)
-    matrix = rng.standard_normal((ROWS, DIM), np.float32)
-    layout = Layout(Shape(ROWS, DIM), kind, (1,) if kind == "table" else (2, 0, 1))
-    reference, expected = ReferenceTable(matrix.copy(), layout.row_parts), {}
-    with open_pool(setup, 3) as pool:
-        tables = PlacedTables(pool.units, setup.machine, [layout], [ArrayRows(matrix)])
-        for lengths, name in requests:
+    optimizer = OPTIMIZERS.get(rule, Counting())
+    layout, expected = layout_of(kind, optimizer), {}
+    matrix = np.zeros((ROWS, DIM + layout.shape.state_size), np.float32)
+    matrix[:, :DIM] = rng.standard_normal((ROWS, DIM))
+    with open_pool(setup, 4) as pool:
+        sources = [ArrayRows(matrix)]
+        tables = PlacedTables(
+            pool, setup.machine, [layout], sources, optimizer=optimizer, cache=SlowCache()
+        )
+        reference = ReferenceTable(matrix.copy(), layout.row_parts, optimizer, tables.in_unit)
+        for step, (lengths, name, rate) in enumerate(requests, 1):
             offsets, mode = np.cumsum([0, *lengths]), name.replace("weighted", "sum")
             indices = rng.integers(ROWS, size=offsets[-1])
             weights = rng.standard_normal(len(indices), np.float32) if name != mode else None
-            bags = Bags(ROWS, indices, offsets, weights)
-            pooled = reference.look_up(indices, offsets, mode, weights)
-            expected[tables.look_up(0, bags, mode)] = pooled.tobytes()
+            bags, hot = Bags(ROWS, indices, offsets, weights), indices < hot_rows * step
+            pooled = reference.look_up(indices, offsets, mode, weights, hot & (kind != "host"))
+            expected[tables.look_up(0, bags, mode, on_host=hot)] = pooled.tobytes()
             if mode != "max":
-                tables.update(0, bags, pooled, 0.3, mode)
-                reference.update(indices, offsets, pooled, 0.3, mode, weights)
-        got = {}
-        while finished := tables.wait_any():
-            got |= {each.ticket: each.pooled for each in finished if each.pooled is not None}
+                tables.update(0, bags, pooled, rate, mode, step, on_host=hot)
+                reference.update(indices, offsets, pooled, rate, mode, weights, step)
+        got = {each.ticket: each.values for each in tables.drain() if each.values is not None}
         assert {ticket: rows.tobytes() for ticket, rows in got.items()} == expected
         assert tables.read(0, np.arange(ROWS)).tobytes() == reference.rows.tobytes()
+
+
+def one_update(rule, rate):
+    setup, optimizer = Setup(), OPTIMIZERS[rule]
+    layout = layout_of("table", optimizer)
+    matrix = np.ones((ROWS, DIM + layout.shape.state_size), np.float32)
+    with open_pool(setup, 2) as pool:
+        tables = PlacedTables(pool, setup.machine, [layout], [ArrayRows(matrix)], None, optimizer)
+        bags = Bags(ROWS, np.array([3, 4, 3]), np.array([0, 1, 3]))
+        tables.update(0, bags, np.ones((2, DIM), np.float32), rate)
+        (done,) = tables.drain()
+        changed = (tables.read(0, np.arange(ROWS)) != matrix).any(axis=1)
+        return done.finished_ps, tables.channel_bytes.total(), np.flatnonzero(changed).tolist()
+
+
+@pytest.mark.parametrize("rule", OPTIMIZERS)
+def test_a_rate_of_nan_costs_the_same_and_changes_nothing(rule):
+    *cost, changed = one_update(rule, 0.1)
+    assert changed == [3, 4]
+    assert one_update(rule, math.nan) == (*cost, [])
+
+
+def test_the_host_pays_to_read_and_write_each_row_with_its_state():
+    time_ps, channel_bytes, _ = one_update("adagrad", 0.1)
+    assert channel_bytes == 2 * 2 * (4 + 4) * 64
+    assert time_ps > channel_bytes / 19.2e9 * 1e12
+
+
+def test_the_units_stand_still_only_while_the_host_uses_the_memory():
+    def end_ps(kinds):
+        setup, bags = Setup(), Bags(ROWS, np.arange(2000) % ROWS, np.arange(0, 2001, 100))
+        layouts = [layout_of(kind, OPTIMIZERS["sgd"]) for kind in kinds]
+        sources = [ArrayRows(np.ones((ROWS, DIM), np.float32))] * len(kinds)
+        with open_pool(setup, 2) as pool:
+            tables = PlacedTables(pool, setup.machine, layouts, sources, cache=SlowCache())
+            for table in range(len(kinds)):
+                tables.look_up(table, bags)
+            return tables.drain()[-1].finished_ps
+
+    assert end_ps(["host"]) == 3_000_000
+    assert end_ps(["table", "host"]) == end_ps(["table"]) + 1_000_000

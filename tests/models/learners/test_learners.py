@@ -1,5 +1,4 @@
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +11,10 @@ from nearmem.host_driver.data.types import Ratings, Triples
 from nearmem.models.learners import LEARNERS, Batch, Learner, Options
 from nearmem.models.learners.bags import Pooling
 from nearmem.models.learners.transe import filtered_ranks
-from nearmem.models.reference import embed as reference
-from nearmem.sims.experiments.embed_answer import quality
+from nearmem.sims.experiments.embed.arrays import quality
 from nearmem.sims.own_code import load_class
+from tests import ROOT
+from tests.host_driver.embedding.scripted import reference_of
 
 
 def small_learner(name, tmp_path):
@@ -30,7 +30,7 @@ def small_learner(name, tmp_path):
     options = Options(devices=2, batch=5, dim=6, steps=9)
     if name in LEARNERS:
         return LEARNERS[name](data[name], options)
-    return load_class(str(Path(__file__).parents[3] / name), Learner)(tmp_path / "text", options)
+    return load_class(str(ROOT / name), Learner)(tmp_path / "text", options)
 
 
 @pytest.mark.parametrize("name", [*LEARNERS, "examples/own_learner.py"])
@@ -92,7 +92,7 @@ def test_a_rank_leaves_out_other_true_tails_and_counts_ties_half():
 def trained_quality(name, *data, **options):
     learner = LEARNERS[name](data[0], Options(**options), *data[1:])
     with threadpool_limits(1):
-        return quality(learner, reference.train(learner, learner.steps))
+        return quality(learner, reference_of(learner))
 
 
 def test_transe_on_codex_s(data):

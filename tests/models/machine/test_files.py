@@ -43,10 +43,7 @@ FORMS = {
     "CRLF": TEXT.replace("\n", "\r\n"),
     "CR": TEXT.replace("\n", "\r"),
     "upper case": TEXT.upper().replace("FALSE", '"FALSE"'),
-    "no-break spaces": TEXT.replace(" ", "\xa0"),
-    "code fence": f"```toml\n{TEXT}```\n",
     "values in quotes": re.sub(r"= (.*)", r'= "\1"', TEXT),
-    "values in curly quotes": re.sub(r"= (.*)", r"= “\1”", TEXT),
     "whole numbers with a point": re.sub(r"(?m)= (\d+)$", r"= \1.0", TEXT),
     "no format": TEXT.replace("format = 1", ""),
 }

@@ -6,7 +6,7 @@ import ctypes.util
 import numpy as np
 import pytest
 
-from nearmem.models.reference.fma import fma
+from nearmem.models.reference.pool.fma import fma
 
 EDGES = np.array(
     [0, 1, 0x7FFFFF, 0x800000, 0x33800000, 0x3F7FFFFF, 0x3F800001, 0x7F7FFFFF, 0x7F800000], "u4"

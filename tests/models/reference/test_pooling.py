@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nearmem.models.reference.embedding import ReferenceTable
-from nearmem.models.reference.fma import fma
-from nearmem.models.reference.pooling import pool
+from nearmem.models.reference.pool.fma import fma
+from nearmem.models.reference.pool.table import ReferenceTable
+from nearmem.models.reference.pool.unit import pool
 
 
 def column(*values):

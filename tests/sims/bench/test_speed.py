@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -48,3 +50,18 @@ def test_runs_are_named_by_block_and_way(cli, tmp_path):
     assert (amaranth["rtl_cycles"], model["rtl_cycles"]) == (400, 0)
     rates = [run["rtl_cycles"] / run["wall_s"] for run in (native, bare)]
     assert native["metrics"]["share_of_bare"] == pytest.approx(rates[0] / rates[1])
+
+
+def test_simd_is_set_against_verilator_and_two_cores_against_one(cli, monkeypatch):
+    if not shutil.which("verilator"):
+        pytest.skip("Verilator is not on PATH")
+    monkeypatch.setenv("NEARMEM_THREADS", "2")
+    job = "--blocks", "dpu", "--ways", "simd,verilator,wide", "--scale", 0.01, "--json"
+    runs = {run["name"]: run for run in cli("bench", "speed", *job).json["runs"]}
+    simd, verilator, one, two = (
+        runs[f"dpu/{way}"] for way in ("simd", "verilator", "wide", "wide-two-cores")
+    )
+    for key in "digest", "time_s", "rtl_cycles":
+        assert simd[key] == verilator[key] != one[key] == two[key]
+    assert simd["metrics"]["times_verilator"] == pytest.approx(verilator["wall_s"] / simd["wall_s"])
+    assert two["metrics"]["speedup"] == pytest.approx(one["wall_s"] / two["wall_s"])

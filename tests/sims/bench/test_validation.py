@@ -1,16 +1,17 @@
 import re
-from pathlib import Path
 
 import pytest
 
-PAGE = Path(__file__).parents[3] / "docs/validation.md"
+from tests import ROOT
+
+PAGE = ROOT / "docs/validation.md"
 
 
 def test_the_manuals_page_is_what_validate_prints(cli):
     """For one quick part; `test_the_whole_page_is_current` takes minutes."""
     printed = cli("validate", "--only", "dram", "--markdown").out
     section = printed[printed.index("\n## ") :]
-    assert len(re.findall(r"^\| (read|update) ", section, re.MULTILINE)) == 17
+    assert len(re.findall(r"^\| (read|update) ", section, re.MULTILINE)) == 29
     assert section in PAGE.read_text()
 
 

@@ -97,3 +97,43 @@ def test_ctrl_c_reaches_python_inside_the_clock_loop(quantum_ps):
     with pytest.raises(KeyboardInterrupt):
         bus.advance(hour_ps)
     assert bus.now_ps < hour_ps
+
+
+@pytest.mark.parametrize("quantum_ps", [0, 50_000])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_instances_in_vectors_keep_their_own_time(quantum_ps, threads):
+    """They finish one by one, the host visits each alone, and the last vector is not full."""
+    ours = toy_bus(21, quantum_ps, backend="simd", threads=threads)
+    theirs = toy_bus(21, quantum_ps, backend="cxxrtl", threads=1)
+    assert finish_times(ours) == finish_times(theirs)
+    assert ours.rtl_cycles == theirs.rtl_cycles
+
+
+@pytest.mark.parametrize("quantum_ps", [0, 50_000])
+def test_a_stuck_instance_is_found_among_those_that_work(backend, quantum_ps):
+    bus, words = toy_bus(6, quantum_ps, backend=backend, threads=1), np.ones(9000, np.uint32)
+    for unit in 0, 1, 5:
+        start_sum(bus, unit, words)
+    Registers(bus, 3, REGISTERS).write("control", jam=1)
+    with pytest.raises(HangError, match="toy 3 has moved no data"):
+        bus.wait()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_accessing_units_together_equals_accessing_them_in_turn(backend, threads):
+    scratch, units = REGISTERS.windows["scratch"].address, [20, 0, 3, 17, 4]
+    rows = np.arange(50, dtype=np.uint32).reshape(5, 10)
+    together, in_turn = buses = [toy_bus(21, backend=backend, threads=threads) for _ in range(2)]
+    for bus in buses:
+        start_sum(bus, 3, np.ones(400, np.uint32))
+        bus.advance(10 * PERIOD_PS)
+    together.write_each(units, scratch, rows)
+    together.write_each(units, scratch + 40, [7, 8])
+    for unit, row in zip(units, rows, strict=True):
+        in_turn.write_words(unit, scratch, [*row, 7, 8])
+    read = together.read_each([*units, 1], scratch, 12).tolist()
+    assert read == [*([*row, 7, 8] for row in rows.tolist()), [0] * 12]
+    assert read == [in_turn.read_words(unit, scratch, 12).tolist() for unit in [*units, 1]]
+    assert len({(*bus.wait(), bus.now_ps, bus.rtl_cycles) for bus in buses}) == 1
+    with pytest.raises(DeviceError, match=r"unit 17 .* SLVERR"):
+        together.read_each([17, 2], scratch, 16)

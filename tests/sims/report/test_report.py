@@ -1,4 +1,5 @@
 import base64
+import itertools
 import json
 import re
 from xml.etree import ElementTree
@@ -7,11 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nearmem.cli.console import show_result
 from nearmem.host_driver.timeline import Timeline
-from nearmem.sims.report import write_report
+from nearmem.models.machine import load_machine
+from nearmem.sims.report import plots, write_report
 from nearmem.sims.report.perfetto import trace_events
 from nearmem.sims.report.quantities import label, quantity
+from nearmem.sims.report.sweeps import Sweep
+from nearmem.sims.report.verdicts import speed
 from nearmem.sims.result import Result, Run
+from nearmem.sims.store import load_result, save_result
 
 NASTY = "_<script>alert(1)<b> $x^$ [red] & 名"
 
@@ -110,3 +116,100 @@ def test_no_two_slices_overlap_on_a_thread(spans):
 def test_control_characters_leave_the_plots_valid(tmp_path):
     page = write_report([result("a\x1b[2Jb")], tmp_path).read_text()
     assert all(r"a\x1b[2Jb" in texts for texts in plot_texts(page))
+
+
+def fills(page):
+    """For each plot, the colour of each name in its legend."""
+    for each in re.findall(r'base64,([^"]+)"', page):
+        legend = base64.b64decode(each).decode().partition('id="legend_1"')[2]
+        yield {
+            name: colour
+            for colour, name in re.findall(r"fill: (#\w+).*?>([^<>]+)</text>", legend, re.DOTALL)
+        }
+
+
+def document(*runs, **config):
+    return Result(command="embed", config=config, runs=list(runs)).to_json()
+
+
+def test_the_page_begins_with_the_data_the_machine_and_the_sizes(tmp_path):
+    machine = load_machine("ddr4-3200,rtx4090", {"host.threads": 3}).model_dump()
+    shown = result() | {"config": {"data": "a9a", "machine": machine, "dpus": 1, "epochs": 2000}}
+    page = write_report([shown], tmp_path).read_text().partition('class="verdict"')[0]
+    data, machine, sizes = re.findall("<dd>(.*)</dd>", page)
+    assert (data, sizes) == ("a9a", "1 DPU, 2,000 epochs")
+    assert "ddr4-3200 (" in machine and "rtx4090 (" in machine
+    assert machine.endswith("), with host.threads = 3")
+
+
+def test_a_phase_keeps_its_colour_whatever_stands_beside_it(tmp_path):
+    phases = ["kernel", "launch", "mine"], ["host", "mine", "kernel"]
+    runs = [Run(name="a", engine="rtl", time_s=3, breakdown_s=dict.fromkeys(p, 1)) for p in phases]
+    first, second = fills(write_report([document(run) for run in runs], tmp_path).read_text())
+    assert len({*first.values(), *second.values()}) == 4
+    assert (first["kernel"], first["mine"]) == (second["kernel"], second["mine"])
+
+
+def test_energy_the_bound_remarks_and_a_run_that_was_not_made(tmp_path, capsys):
+    made = Run(
+        name="frugal",
+        engine="rtl",
+        time_s=2.0,
+        breakdown_s={"fetch": 2.0},
+        energy_parts_j={"pcie": 1.0, "gpu_idle": 3.0},
+        metrics={"bound_s": 1.5, "step_s": 0.1},
+    )
+    unmade = Run(name="p2p", engine="rtl", time_s=None, not_run="the table does not fit")
+    both = Result(command="embed", config={}, runs=[made, unmade], remarks=["--ranks is idle."])
+    save_result(both, tmp_path)
+    show_result(both, metrics=["auc"])
+    page = write_report([load_result(tmp_path)], tmp_path).read_text()
+    for text in (page, capsys.readouterr().out):
+        assert "Not run (p2p): the table does not fit." in text and "--ranks is idle." in text
+        assert "4 J" in text and "3 J (75%)" in text and "1.5 s" in text
+        assert "Where the time went, over" in page and "The whole run" in text
+    time, energy = plot_texts(page)
+    assert {"lower bound", "not run", "p2p"} <= set(time) and "GPU idle" in energy
+
+
+def test_rows_by_table_are_drawn(tmp_path):
+    rows = [{"table": "users", "lookups": 5}, {"table": "items", "lookups": 70}]
+    run = Run(name="near", engine="rtl", time_s=1.0, tables={"By table": rows})
+    (texts,) = plot_texts(write_report([document(run)], tmp_path).read_text())
+    assert texts.index("table items") < texts.index("table users") and "70" in texts
+
+
+def test_a_map_names_the_fastest_design_and_its_gain(monkeypatch):
+    def point(bag, rows, placement):
+        near_s = {"auto": 4 / bag, "hybrid": (0.97 if rows == 10 else 0.5) * 4 / bag}[placement]
+        times_s = {"host": 3.0, "near": near_s}
+        runs = [Run(name=name, engine="model", time_s=each) for name, each in times_s.items()]
+        values = {"bag": bag, "rows": rows, "placement": placement}
+        return {"values": values, "result": document(*runs)}
+
+    axes = {"bag": [1, 8], "rows": [10, 20], "placement": ["auto", "hybrid"]}
+    points = [point(*values) for values in itertools.product(*axes.values())]
+    sweep = Sweep({"config": {"choose": ["placement"]}, "axes": axes, "points": points})
+    assert "near, hybrid" in next(sweep.plots()).svg
+    monkeypatch.setattr(plots, "winner_map", lambda *arguments: arguments)
+    _, _, designs, panels = next(sweep.plots())
+    assert designs == ["host", "near, auto", "near, hybrid"]
+    assert panels[""] == {
+        (1, 10): ("host", ""),
+        (1, 20): ("near, hybrid", "1.50×"),
+        (8, 10): ("near, auto", "6.0×"),
+        (8, 20): ("near, hybrid", "12.0×"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("time_s", "words"),
+    [
+        (1, "4.0× faster than b"),
+        (5, "1.25× slower than b"),
+        (4.01, "as fast as b"),
+        (0, "faster than b"),
+    ],
+)
+def test_a_ratio_is_never_bare(time_s, words):
+    assert speed(time_s, 4, "b") == words

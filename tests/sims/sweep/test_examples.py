@@ -1,15 +1,16 @@
-"""Each example, at two points of a small size. docs/sweeps.md has them at full size."""
+"""Each example, at a few points of a small size. docs/sweeps.md has them at full size."""
 
 import csv
 import re
-from pathlib import Path
 
 import pytest
 import tomlkit
 
-EXAMPLES = Path(__file__).parents[3] / "examples" / "sweeps"
+from tests import ROOT
+
+EXAMPLES = ROOT / "examples" / "sweeps"
 SMALLER = {
-    "per_dpu": 64, "samples": 1024, "features": 64, "rows": 100_000, "bags": 16,
+    "per_dpu": 64, "samples": 1024, "features": 64, "rows": 100_000, "bags": 64,
     "epochs": 1, "steps": 6, "devices": 2,
 }  # fmt: skip
 
@@ -17,14 +18,15 @@ SMALLER = {
 def shrink(path):
     spec = tomlkit.parse(path.read_text()).unwrap()
     spec["input"] = re.sub(
-        r"(\w+)=([^,]+)", lambda m: f"{m[1]}={SMALLER.get(m[1], m[2])}", spec["input"]
+        r"(\w+)=([^,{]+)", lambda m: f"{m[1]}={SMALLER.get(m[1], m[2])}", spec["input"]
     )
     spec["options"] = {
         name: min(SMALLER.get(name, each), each) for name, each in spec["options"].items()
     }
     first, *others = spec["grid"]
     spec["grid"][first] = [2, 16] if first == "dpus" else spec["grid"][first][:2]
-    spec["grid"] |= {name: spec["grid"][name][-1:] for name in others}
+    kept = 2 if "choose" in spec else 1  # a map needs two axes besides that of the designs
+    spec["grid"] |= {name: spec["grid"][name][-kept:] for name in others}
     spec["cases"] = {
         name: dict([*each.items()][:1]) for name, each in spec.get("cases", {}).items()
     }
@@ -37,7 +39,7 @@ def test_example(cli, tmp_path, example):
     (tmp_path / "spec.toml").write_text(tomlkit.dumps(spec))
     outcome = cli("sweep", tmp_path / "spec.toml", "--out", tmp_path, "--workers", 1)
     assert outcome.status == 0, outcome.err
-    assert "2 of 2 points ran" in outcome.out and "Not drawn" not in outcome.out
+    assert re.search(r"(\d) of \1 points ran", outcome.out) and "Not drawn" not in outcome.out
     with (tmp_path / "sweep.csv").open() as file:
         assert len({row["time_s"] for row in csv.DictReader(file)}) > 1
     assert (tmp_path / "report.html").read_text().count("<img") >= len(spec["plot"])

@@ -5,15 +5,19 @@ import io
 import itertools
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
+from nearmem.cli.console import ProgressLines
+from nearmem.host_driver import progress
 from nearmem.models.errors import InputError
+from nearmem.sims import identity
 from nearmem.sims.report.sweeps import Sweep
 from nearmem.sims.result import Result, Run
 from nearmem.sims.store import load_result
-from nearmem.sims.sweep import inputs
+from nearmem.sims.sweep import inputs, running
 from nearmem.sims.sweep.folder import SweepFolder
 from nearmem.sims.sweep.spec import read_spec
 from nearmem.sims.sweep.table import tidy_csv
@@ -30,10 +34,11 @@ def result(name="host", engine="model", **run):
 
 @pytest.fixture
 def folder(tmp_path):
-    def make(text=SPEC, digest="a" * 64):
+    def make(text=SPEC, content="a"):
+        (trace := tmp_path / "trace").write_text(content)
         (path := tmp_path / "spec.toml").write_text(text)
         spec = read_spec(path, lambda _: ("dim", "ranks", "seed"))
-        return SweepFolder(tmp_path / "out", spec, {"trace": digest})
+        return SweepFolder(tmp_path / "out", spec, lambda point: {"trace": trace})
 
     with (first := make()).claimed():
         for key in first.points:
@@ -56,7 +61,7 @@ def test_a_stored_sweep_resumes_with_nothing_to_run(cli, tmp_path):
         ({"text": SPEC.replace("8", "16")}, "options.dim was 8, and is now 16"),
         ({"text": SPEC + "options.seed = 1"}, "options.seed was None, and is now 1"),
         ({"text": SPEC + "grid.seed = [1]"}, "the list of axes"),
-        ({"digest": "b" * 64}, "the digest of trace"),
+        ({"content": "b"}, "the digest of trace"),
     ],
 )
 def test_another_sweep_is_refused(folder, change, message):
@@ -69,6 +74,56 @@ def test_a_grid_may_change_and_a_damaged_point_runs_again(folder):
     (grown.path / "points" / f"{list(grown.points)[1]}.json").write_text('{"sche')
     with grown.claimed():
         assert [grown.points[key].values["ranks"] for key in grown.missing()] == [4, 2]
+
+
+def test_points_of_an_edited_simulator_run_again(folder, monkeypatch):
+    monkeypatch.setattr(identity, "_simulator_digest", lambda: "edited")
+    with (edited := folder()).claimed():
+        assert len(edited.missing()) == 2 and "simulator" in edited.stale[0]
+    monkeypatch.setattr(identity, "version_of", lambda _: "99.0")
+    with (upgraded := folder()).claimed():
+        assert upgraded.missing() == []
+
+
+def test_a_file_that_changes_during_the_sweep_is_noticed(folder, tmp_path):
+    key, _ = (started := folder()).points
+    started.require_unchanged_files(key)
+    (tmp_path / "trace").write_text("b")
+    with pytest.raises(InputError, match="trace changed while the sweep ran"):
+        started.require_unchanged_files(key)
+
+
+@pytest.mark.parametrize(
+    ("line", "word"),
+    [
+        ('policy = "pol.py"', "--policy=@"),
+        ('policy = "pol.py:Deadline"', "--policy=@:Deadline"),
+        ('policy = ["frugal", "pol.py"]', "--policy=frugal,@"),
+        ('policy = "frugal, pol.py:Deadline"', "--policy=frugal,@:Deadline"),
+        ('machine = "server,pol.py"', "--machine=server,@"),
+        ('scatter = "x=pol.py"', "--scatter=x=@"),
+    ],
+)
+def test_a_file_is_found_in_every_spelling(tmp_path, line, word):
+    (tmp_path / "pol.py").touch()
+    (tmp_path / "frugal").touch()
+    (path := tmp_path / "spec.toml").write_text(f"{SPEC}options.{line}")
+    points = read_spec(path, lambda _: ("dim", "ranks", "policy", "machine", "scatter")).points()
+    found = inputs.find_inputs(points, tmp_path)
+    assert found == inputs.inputs_of(points[0], found) == {"pol.py": tmp_path / "pol.py"}
+    assert word in points[0].argv({"pol.py": "@"})
+
+
+def test_points_that_recorded_no_files_are_kept_with_a_warning(folder, capsys):
+    """The first release did not hash a class that was named in a list."""
+    for path in folder().path.rglob("*.json"):
+        stored = json.loads(path.read_text())
+        stored.pop("identity", None)
+        stored.get("config", {}).update(files={})
+        path.write_text(json.dumps(stored))
+    with progress.listening(ProgressLines()), (old := folder()).claimed():
+        assert old.missing() == []
+    assert "do not record the content of trace" in capsys.readouterr().err
 
 
 def test_one_sweep_at_a_time(folder):
@@ -86,7 +141,7 @@ def test_inputs_too_large_to_send(tmp_path, monkeypatch):
     monkeypatch.setattr(inputs, "SHIPPED_BYTES", 10)
     spec = read_spec(STORED / "spec.toml", lambda _: ("engine", "dim", "ranks"))
     with pytest.raises(InputError, match="--shared-disk"):
-        inputs.Shipment("name", inputs.find_inputs(spec.points(), STORED))
+        inputs.Shipment("name", inputs.find_inputs(spec.points(), STORED).values())
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+A1", "-A1", "@SUM(A1)", "\t=1", "\r=1", "＝1"])
@@ -124,3 +179,26 @@ def test_many_lines_are_split_by_the_second_axis():
     ]
     titles = [plot.title for plot in Sweep({"config": {}, "axes": axes, "points": points}).plots()]
     assert titles == [f"simulated time over n, link {link}" for link in axes["link"]]
+
+
+def test_a_kernels_headers_belong_to_its_sweep(cli, tmp_path, monkeypatch):
+    def at_once(client, tasks, keep):
+        for key, task in tasks.items():
+            keep(key, task())
+
+    monkeypatch.setattr(running, "local_cluster", nullcontext)
+    monkeypatch.setattr(running, "run_all", at_once)
+    (tmp_path / "inc").mkdir()
+    (tmp_path / "inc/v.h").write_text('#include "../deep.h"')
+    (tmp_path / "deep.h").write_text("#define V 1")
+    (tmp_path / "k.c").write_text(
+        '#define H "v.h"\n#include H\nint v; int main(void) { v = V + A + B; return 0; }'
+    )
+    (tmp_path / "spec.toml").write_text(
+        'command = "kernel"\ninput = "k.c"\ngrid.dpus = [1]\n'
+        'options = { include = "inc", define = ["A=1", "B=2"] }'
+    )
+    sweep = ("sweep", tmp_path / "spec.toml", "--out", tmp_path / "out")
+    assert "1 of 1 points ran" in cli(*sweep).out
+    (tmp_path / "deep.h").write_text("#define V 2")
+    assert "the digest of deep.h was" in cli(*sweep).err

@@ -15,6 +15,25 @@ import psutil
 import pytest
 
 ROOT = Path(__file__).parents[3]
+OWN_POLICY = """
+import naming
+import nearmem
+
+class Own(nearmem.FlushPolicy):
+    name = naming.NAME
+
+    def rank(self, due, made):
+        return due
+
+    def flush_up_to(self, step, stalled):
+        return step + 1
+"""
+OWN_SPEC = """
+command = "embed"
+input = "zipf:rows=60,tables=1,bag=3"
+options = { policy = ["frugal", "own.py:Own"], devices = 2, batch = 4, dim = 4 }
+grid.steps = [3]
+"""
 
 
 def until(condition):
@@ -37,7 +56,7 @@ class Bench:
         self.processes.append(
             subprocess.Popen(
                 [sys.executable, "-m", *map(str, words)],
-                env=os.environ | {"PYTHONPATH": str(ROOT)},
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "src"]))},
                 cwd=self.folder.parent,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL if words[0] == "dask" else subprocess.PIPE,
@@ -162,6 +181,20 @@ def test_an_existing_cluster_gets_the_files(bench):
     process = bench.start("nearmem", "sweep", real, "--out", bench.out, "--scheduler", address)
     assert finish(process)[0] == 0
     assert [point["result"]["runs"][0]["name"] for point in bench.points()] == ["host"] * 2
+    shutil.rmtree(bench.out)
+
+    # The same worker meets a user's class twice, and the module that it imports has changed.
+    (bench.folder / "own.py").write_text(OWN_POLICY)
+    (spec := bench.folder / "own.toml").write_text(OWN_SPEC)
+    for name in ("early", "late"):
+        (bench.folder / "naming.py").write_text(f"NAME = {name!r}")
+        sweep = ("nearmem", "sweep", spec, "--out", bench.out, "--scheduler", address)
+        if name == "late":
+            status, errors = finish(bench.start(*sweep))
+            assert status == 2 and "naming.py (imported by own.py)" in errors
+            shutil.rmtree(bench.out)
+        assert finish(bench.start(*sweep))[0] == 0
+        assert [run["name"] for run in bench.points()[0]["result"]["runs"]] == ["frugal", name]
     shutil.rmtree(bench.out)
 
     (splits := bench.folder / "splits").mkdir()

@@ -1,8 +1,22 @@
 // What C's `*` calls on a DPU with the narrow multiplier, and the sigmoid in software.
-// Division and floating point come from the compiler's own library.
+// Floating point comes from the compiler's own library, and so does division, unless steps.S has it.
 #include "dpu.h"
 
-#if DPU_MULTIPLIER == 8
+#if DPU_MULTIPLIER == 8 && DPU_EXTENDED_ISA
+// UPMEM's multiplier does not accumulate, so this adds up its products of bytes one by one.
+DPU_INLINE uint32_t dpu_mul16_(uint32_t a, uint32_t b) {
+  uint32_t middle = dpu_mul8(a, 0, b, 1, 0) + dpu_mul8(a, 1, b, 0, 0);
+  return dpu_mul8(a, 0, b, 0, 0) + (middle << 8) + (dpu_mul8(a, 1, b, 1, 0) << 16);
+}
+
+uint64_t __muldi3(uint64_t a, uint64_t b) {
+  uint32_t a0 = a, b0 = b, a1 = a0 >> 16, b1 = b0 >> 16, low = dpu_mul16_(a0, b0);
+  uint32_t left = dpu_mul16_(a1, b0) + (low >> 16), right = dpu_mul16_(a0, b1) + (left & 0xffff);
+  uint32_t high = dpu_mul16_(a1, b1) + (left >> 16) + (right >> 16);
+  high += (uint32_t)(a >> 32) * b0 + a0 * (uint32_t)(b >> 32);
+  return (uint64_t)high << 32 | right << 16 | (low & 0xffff);
+}
+#elif DPU_MULTIPLIER == 8
 // Stops early when both operands fit 16 bits, as indices and sizes mostly do.
 uint32_t __mulsi3(uint32_t a, uint32_t b) {
   uint32_t sum = dpu_mul8_step(dpu_low_part_(a, b), a, 1, b, 1, 2);

@@ -20,6 +20,7 @@ extern uint8_t dpu_scratch[] DPU_ALIGNED;  // the WRAM that no variable or stack
 
 #define DPU_INSN_(op) ".insn r " DPU_TEXT_(DPU_SPECIAL_OPCODE) ", " DPU_TEXT_(DPU_OP_##op) ", "
 #define DPU_SPECIAL_(op, operands) DPU_INSN_(op) "0, " operands
+#define DPU_IN_BANK_(mram) ((const char *)(mram) + (DPU_MRAM_BASE - DPU_MRAM_ORIGIN))
 
 // 0 to DPU_TASKLETS - 1.
 DPU_INLINE uint32_t dpu_tasklet(void) {
@@ -38,15 +39,22 @@ DPU_INLINE uint32_t dpu_cycles(void) {
 // One DMA, during which the tasklet sleeps. Both addresses and the size are multiples of 8, and
 // the size is 8 to 2,048 B. As in memcpy, the destination comes first.
 DPU_INLINE void dpu_read(void *wram, const void *mram, uint32_t bytes) {
-  __asm__ volatile(DPU_SPECIAL_(DMA_READ, "%2, %0, %1") : : "r"(wram), "r"(mram), "r"(bytes) : "memory");
+  __asm__ volatile(DPU_SPECIAL_(DMA_READ, "%2, %0, %1") : : "r"(wram), "r"(DPU_IN_BANK_(mram)), "r"(bytes) : "memory");
 }
 
 DPU_INLINE void dpu_write(void *mram, const void *wram, uint32_t bytes) {
-  __asm__ volatile(DPU_SPECIAL_(DMA_WRITE, "%2, %0, %1") : : "r"(wram), "r"(mram), "r"(bytes) : "memory");
+  __asm__ volatile(DPU_SPECIAL_(DMA_WRITE, "%2, %0, %1") : : "r"(wram), "r"(DPU_IN_BANK_(mram)), "r"(bytes) : "memory");
 }
 
 // Sleeps until all DPU_TASKLETS tasklets are at a barrier.
 DPU_INLINE void dpu_barrier(void) { __asm__ volatile(DPU_SPECIAL_(BARRIER, "x0, x0, x0") : : : "memory"); }
+
+// Sleeps until another tasklet calls dpu_wake for this one. A wake-up that came earlier counts.
+DPU_INLINE void dpu_sleep(void) { __asm__ volatile(DPU_INSN_(BARRIER) "1, x0, x0, x0" : : : "memory"); }
+
+DPU_INLINE void dpu_wake(uint32_t tasklet) {
+  __asm__ volatile(DPU_INSN_(UNLOCK) "1, x0, %0, x0" : : "r"(tasklet) : "memory");
+}
 
 // Mutexes are numbered 0 to DPU_MUTEXES - 1, and are free at each launch. One more is printf's.
 #define DPU_MUTEXES (DPU_LOCKS - 1)

@@ -37,7 +37,7 @@ RtlBase::~RtlBase() { delete model_; }
 
 // If the logic settles in one pass, that pass computes the next state as well, and the edge only
 // has to commit it. A waveform needs both halves of the cycle.
-void RtlBase::settle() {
+void RtlBase::settle(uint32_t) {
   auto &top = model_->top;
   if (NEARMEM_ONE_PASS) {
     top.eval();

@@ -45,7 +45,7 @@ static void evaluate(Top &top, bool, long) {
   top.eval_step();
 }
 
-void RtlBase::settle() { model_->top.clk = 0, evaluate(model_->top, true, 0); }
+void RtlBase::settle(uint32_t) { model_->top.clk = 0, evaluate(model_->top, true, 0); }
 void RtlBase::edge() { model_->top.clk = 1, evaluate(model_->top, false, 0); }
 
 #if VM_TRACE

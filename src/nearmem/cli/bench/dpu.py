@@ -6,12 +6,14 @@
   gemv   multiplies a SIZE × 64 uint32 matrix by a vector
   link   sends SIZE bytes to each DPU, and fetches as many
 
-A kernel's SIZE is split over the DPUs.
+A kernel's SIZE is split over the DPUs. Unless --machine is given, `link` uses the preset upmem.
 """
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 
 from nearmem.cli.values import count, one_of
+from nearmem.models.machine import load_machine
 from nearmem.sims.bench.dpu import DEFAULT_BLOCK_BYTES, bench_kernel, bench_link
 from nearmem.sims.bench.dpu.kernels import KERNELS
 from nearmem.sims.result import Result
@@ -37,6 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def simulate(args: Namespace, setup: Setup) -> Result:
     if args.kernel == "link":
+        setup = replace(setup, machine=load_machine(args.machine or "upmem", args.set))
         return bench_link(setup, dpus=args.dpus, size=args.size)
     shape = {name: getattr(args, name) for name in ("dpus", "size", "tasklets", "block_bytes")}
     return bench_kernel(setup, args.kernel, **shape)

@@ -1,4 +1,4 @@
-"""Reads or updates uniformly random rows through the DDR4 model, and gives the share of peak."""
+"""Reads or updates uniformly random rows through the DRAM model, and gives the share of peak."""
 
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--row-bytes", type=count, default=64, metavar="B", help="a multiple of 64 (default: 64)"
     )
-    parser.add_argument("--ranks", type=count, default=1, metavar="R", help="in all (default: 1)")
+    parser.add_argument("--ranks", type=count, metavar="R", help="in all (default: one a channel)")
     parser.add_argument(
         "--in-flight",
         type=count,

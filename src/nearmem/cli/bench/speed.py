@@ -1,10 +1,11 @@
 """Runs each block on a real job under each simulator, and gives the cycles a second.
 
-verilator, cxxrtl   the whole job on one core: driver, DRAM and link included
-bare                the same RTL in a clock loop of its own, fed the job's recorded inputs
-amaranth, icarus    a stretch of those inputs under Amaranth's simulator, and under cocotb
-two-cores, model    the whole job on two cores, and with --engine model
-tenfold             the job at one and ten times its size, with peak memory
+simd, verilator, cxxrtl  the whole job on one core: driver, DRAM and link included
+bare                     one Verilated instance in a loop of its own, fed its recorded inputs
+amaranth, icarus         a stretch of those inputs under Amaranth's simulator, and under cocotb
+two-cores, model         the whole job on two cores, and with --engine model
+wide                     four times as many units, on one core and on two
+tenfold                  the job at one and ten times its size, with peak memory
 """
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace

@@ -1,0 +1,68 @@
+"""A two-tower model on MovieLens, trained by PyTorch alone and then on four GPUs under Frugal.
+
+python examples/pytorch/two_tower.py ratings.csv
+"""
+
+import sys
+
+import torch
+from sklearn.metrics import roc_auc_score
+from torch import nn
+
+import nearmem.torch
+from nearmem.host_driver.data import read_ratings
+
+BATCH, EPOCHS, RATE = 512, 2, 0.05
+
+
+class TwoTowers(nn.Module):
+    """Says whether a user gives a film four stars or more. The two tables differ in width."""
+
+    def __init__(self, users, items):
+        super().__init__()
+        self.user, self.item = nn.Embedding(users, 16), nn.Embedding(items, 32)
+        self.user_tower, self.item_tower = nn.Linear(16, 16), nn.Linear(32, 16)
+        for table in self.user, self.item:
+            nn.init.normal_(table.weight, std=0.05)
+
+    def forward(self, user, item):
+        return (self.user_tower(self.user(user)) * self.item_tower(self.item(item))).sum(1)
+
+
+def tensors(ratings):
+    return torch.tensor(ratings.user), torch.tensor(ratings.item), torch.tensor(ratings.rating >= 4)
+
+
+def train_on(model, batches, after_backward=lambda: None):
+    optimizer = torch.optim.Adagrad(model.parameters(), lr=RATE)
+    for user, item, liked in batches:
+        nn.functional.binary_cross_entropy_with_logits(model(user, item), liked.float()).backward()
+        after_backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def run(train, test, engine=None):
+    """Returns the test AUC, and the hardware if there was any."""
+    torch.manual_seed(0)
+    model, columns, hardware = TwoTowers(len(train.users), len(train.items)), tensors(train), None
+    orders = [torch.randperm(len(train.rating)) for _ in range(EPOCHS)]
+    batches = [[each[own] for each in columns] for order in orders for own in order.split(BATCH)]
+    if engine:
+        options = {"policy": "frugal", "devices": 4, "engine": engine}
+        with nearmem.torch.offload(model, "adagrad", RATE, **options) as hardware:
+            ahead = hardware.look_ahead(batches, lambda b: {"user": (b[0],), "item": (b[1],)})
+            train_on(model, ahead, hardware.step)
+    else:
+        train_on(model, batches)
+    with torch.no_grad():
+        user, item, liked = tensors(test)
+        return roc_auc_score(liked, model(user, item)), hardware
+
+
+if __name__ == "__main__":
+    ratings = read_ratings(sys.argv[1])
+    for engine in (None, "rtl"):
+        auc, hardware = run(*ratings, engine)
+        print(f"{engine or 'PyTorch':8} AUC {auc:.4f}")
+    print(f"Simulated: {hardware.run.time_s * 1e3:.2f} ms; verified: {hardware.run.verified}")

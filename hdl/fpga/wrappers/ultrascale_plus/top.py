@@ -1,0 +1,138 @@
+"""The DMA engine with the ports of the core."""
+
+from amaranth.hdl import Cat, Module, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from nearmem.hdl.dma.device_port import device_port
+from nearmem.hdl.dma.interface import REGISTERS
+from nearmem.hdl.dma.top import Dma
+from nearmem.hdl.fpga.wrappers.ultrascale_plus import core
+from nearmem.hdl.fpga.wrappers.ultrascale_plus.bar import Bar
+from nearmem.hdl.fpga.wrappers.ultrascale_plus.completions import REQUESTER_ID, Completions
+from nearmem.hdl.fpga.wrappers.ultrascale_plus.requests import Requests
+from nearmem.hdl.lib.streams import Port
+from nearmem.models.machine.dma import DmaConfig
+
+_SIDE_PORTS = {
+    "pcie_rq_seq_num0": In(core.SEQUENCE_BITS),
+    "pcie_rq_seq_num_vld0": In(1),
+    "pcie_rq_seq_num1": In(core.SEQUENCE_BITS),
+    "pcie_rq_seq_num_vld1": In(1),
+    "pcie_cq_np_req": Out(2),
+    "cfg_max_payload": In(2),
+    "cfg_max_read_req": In(3),
+    "cfg_function_status": In(16),
+    "cfg_mgmt_addr": Out(10),
+    "cfg_mgmt_function_number": Out(8),
+    "cfg_mgmt_read": Out(1),
+    "cfg_mgmt_write": Out(1),
+    "cfg_mgmt_write_data": Out(32),
+    "cfg_mgmt_byte_enable": Out(4),
+    "cfg_mgmt_read_data": In(32),
+    "cfg_mgmt_read_write_done": In(1),
+    "cfg_interrupt_msi_enable": In(4),
+    "cfg_interrupt_msi_int": Out(32),
+    "cfg_interrupt_msi_sent": In(1),
+    "cfg_interrupt_msi_fail": In(1),
+}
+
+
+class UltraScalePlus(wiring.Component):
+    """The DMA engine behind the PCIe core of AMD's UltraScale+ devices (product guide PG213).
+
+    Connect `clk` and `rst` to the core's `user_clk` and `user_reset`, `m_axi_*` to device memory,
+    and every other port to the core's of the same name. Of a `tready` with four bits, use bit 0.
+    Tie the core's other MSI inputs to 0. Set the core up with:
+
+    - streams as wide as `data_bits`, dword alignment, client tags, no straddling and no parity;
+    - one function, with a memory BAR of 4 KiB that is not prefetchable, and one MSI vector;
+    - the configuration management interface, from which the adapter reads Device Control.
+
+    The BAR holds the engine's registers, and takes accesses of up to 64 bits. The engine obeys the
+    core's bus-master enable, extended tags, MPS, MRRS and 128 completion headers wherever its
+    registers allow more. The core supplies the requester's ID.
+
+    When the core's completion timeout ends a read, the fault is `error_completion`. Make
+    `timeout_cycles` longer than that timeout, so that the engine reuses no tag that the core holds.
+    """
+
+    def __init__(self, config: DmaConfig) -> None:
+        self._config, bits = config, config.data_bits
+        super().__init__(
+            {
+                "s_axis_rq": Out(core.stream("rq", bits)),
+                "m_axis_rc": In(core.stream("rc", bits)),
+                "m_axis_cq": In(core.stream("cq", bits)),
+                "s_axis_cc": Out(core.stream("cc", bits)),
+                "m_axi": Out(device_port(bits)),
+                **_SIDE_PORTS,
+            }
+        )
+        self._pins: Port = self
+
+    def elaborate(self, platform: object) -> Module:
+        m, pins, bits = Module(), self._pins, self._config.data_bits
+        m.submodules.engine = engine = Dma(self._config, has_link_port=True)
+        m.submodules.requests = requests = Requests(bits)
+        m.submodules.completions = completions = Completions(bits)
+        m.submodules.bar = bar = Bar(bits, REGISTERS.address_bits)
+        for source, target in (
+            (engine.tx_read, requests.reads),
+            (engine.tx_write, requests.writes),
+            (requests.rq, wiring.flipped(pins.s_axis_rq)),
+            (wiring.flipped(pins.m_axis_rc), completions.rc),
+            (completions.completions, engine.rx),
+            (wiring.flipped(pins.m_axis_cq), bar.cq),
+            (bar.cc, wiring.flipped(pins.s_axis_cc)),
+            (bar.m_axil, engine.s_axil),
+            (engine.m_axi, wiring.flipped(pins.m_axi)),
+        ):
+            wiring.connect(m, source, target)
+        m.d.comb += pins.pcie_cq_np_req.eq(1)
+        self._follow_configuration(m, engine.link)
+        m.d.comb += engine.tx_ordered.eq(self._ordered_writes(m))
+        self._interrupt(m, engine)
+        return m
+
+    def _follow_configuration(self, m: Module, link: Port) -> None:
+        """No pin says whether extended tags are enabled, so that is read again and again."""
+        pins = self._pins
+        m.d.comb += [
+            link.bus_master.eq(pins.cfg_function_status[core.BUS_MASTER_BIT]),
+            link.max_payload.eq(pins.cfg_max_payload),
+            link.max_read.eq(pins.cfg_max_read_req),
+            link.requester_id.eq(REQUESTER_ID),
+            link.read_room.eq(core.COMPLETION_HEADERS),
+            pins.cfg_mgmt_addr.eq(core.DEVICE_CONTROL),
+        ]
+        m.d.sync += pins.cfg_mgmt_read.eq(~pins.cfg_mgmt_read_write_done)
+        with m.If(pins.cfg_mgmt_read_write_done):
+            m.d.sync += link.extended_tags.eq(pins.cfg_mgmt_read_data[core.EXTENDED_TAG_BIT])
+
+    def _ordered_writes(self, m: Module) -> Value:
+        """A pulse for each marked write that the core has put in order. It may report two at once,
+        but never more than one a cycle for long, since no more were sent."""
+        pins, waiting = self._pins, Signal(8)
+        first = pins.pcie_rq_seq_num_vld0 & pins.pcie_rq_seq_num0[0]
+        second = pins.pcie_rq_seq_num_vld1 & pins.pcie_rq_seq_num1[0]
+        pulse: Value = waiting.any()
+        m.d.sync += waiting.eq(waiting - pulse + first + second)
+        return pulse
+
+    def _interrupt(self, m: Module, engine: Dma) -> None:
+        """A completion asks for an MSI even if `irq` is high already: the driver's acknowledgement
+        may still be on its way, and would then clear an interrupt that it has not seen."""
+        pins = self._pins
+        had_irq, had_completion, is_due, is_sending = Signal(), Signal(), Signal(), Signal()
+        is_allowed = pins.cfg_interrupt_msi_enable[0] & engine.link.bus_master
+        is_new = engine.irq & (had_completion | ~had_irq)
+        has_ended = Cat(pins.cfg_interrupt_msi_sent, pins.cfg_interrupt_msi_fail).any()
+        sends = is_due & is_allowed & ~is_sending
+        m.d.sync += [
+            had_irq.eq(engine.irq),
+            had_completion.eq(engine.tx_ordered),
+            is_due.eq(is_due & ~sends | is_new | pins.cfg_interrupt_msi_fail),
+            is_sending.eq(sends | is_sending & ~has_ended & is_allowed),
+            pins.cfg_interrupt_msi_int.eq(sends),
+        ]

@@ -1,0 +1,1 @@
+"""The pooling units as the host sees them: the block API and its register-level driver."""

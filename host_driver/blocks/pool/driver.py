@@ -1,0 +1,175 @@
+"""The register-level driver of the pooling units."""
+
+import secrets
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nearmem.hdl.lib.interface import Access
+from nearmem.hdl.pool.interface import REGISTERS, STATUS, Fault, Space
+from nearmem.host_driver.blocks.bus import Bus
+from nearmem.host_driver.blocks.pool import packets
+from nearmem.host_driver.blocks.pool.api import Job, Lookup, PoolUnits, UnitTable
+from nearmem.host_driver.blocks.registers import Registers
+from nearmem.models.errors import DeviceError
+from nearmem.models.machine import Machine
+from nearmem.models.machine.dram import BURST_BYTES
+from nearmem.models.machine.pool import PoolConfig
+from nearmem.models.units import PS_PER_NS
+
+_TAGS = 1 << STATUS.fields["tag"].bits
+_COMPLETED_LIMIT = 1 << REGISTERS.registers["completed"].bits
+
+
+class _Sent(NamedTuple):
+    ticket: int
+    result_bytes: int
+    shape: tuple[int, int] | None = None
+    """The shape of a look-up's values."""
+    bags: packets.Integers | None = None
+    """The bag of each row of a look-up's result."""
+
+
+@dataclass
+class _Unit:
+    registers: Registers
+    completed: int
+    sent: deque[_Sent] = field(default_factory=deque)
+
+
+class PoolDriver(PoolUnits):
+    """Runs jobs on the units of any Bus. Packing a command takes no simulated time."""
+
+    bus: Bus
+
+    def __init__(self, bus: Bus, machine: Machine) -> None:
+        super().__init__(machine.pool, bus.units)
+        self.bus = bus
+        self._counters = [
+            each.name
+            for each in REGISTERS.having(Access.COUNTER)
+            if machine.pool.cache_kib or not each.name.startswith("cache_")
+        ]
+        self._reaction_ps = round(machine.host.reaction_ns * PS_PER_NS)
+        # An interrupt that an earlier driver left on one unit would cut short the wait for another.
+        for unit in range(bus.units):
+            registers = Registers(bus, unit, REGISTERS)
+            registers.identify()
+            registers.write("irq_enable")
+        self._units = [self._attach(unit, machine.pool) for unit in range(bus.units)]
+
+    @property
+    def now_ps(self) -> int:
+        return self.bus.now_ps
+
+    def load_rows(self, table: UnitTable, rows: ArrayLike, values: NDArray[Any]) -> None:
+        stored = packets.stored_rows(table, values)
+        self.bus.write_rows(table.unit, Space.MEMORY, _addresses(table, rows), stored)
+
+    def read_rows(self, table: UnitTable, rows: ArrayLike) -> NDArray[Any]:
+        addresses = _addresses(table, rows)
+        stored = self.bus.read_rows(table.unit, Space.MEMORY, addresses, table.stride_bytes)
+        return packets.loaded_rows(table, stored)
+
+    def submit(self, job: Job) -> int:
+        table, unit = job.table, job.table.unit
+        # The unit would refuse it too, but with a shorter answer than `_receive` can tell apart.
+        self._check(job)
+        address = 0 if isinstance(job, Lookup) else self._gradient_area(unit, job.gradient_bytes)
+        ticket, flush = self._new_ticket(), self._must_flush(unit)
+        sent = _Sent(ticket, job.result_bytes)
+        if isinstance(job, Lookup):
+            packet, bags = packets.lookup_packet(job, ticket % _TAGS, flush=flush)
+            sent = sent._replace(shape=(len(job.offsets) - 1, table.dim), bags=bags)
+        else:
+            packet = packets.update_packet(job, ticket % _TAGS, address, flush=flush)
+        self.bus.write_memory(unit, Space.COMMANDS, 0, packet)
+        self._units[unit].sent.append(sent)
+        return ticket
+
+    def advance(self, duration_ps: int) -> None:
+        end_ps = self.now_ps + duration_ps
+        while self.now_ps < end_ps:
+            self._sleep(end_ps)
+
+    def counters(self, unit: int) -> dict[str, int]:
+        registers = self._units[unit].registers
+        return {name: registers.read(name) for name in self._counters} | self.bus.model_counters(
+            unit
+        )
+
+    def _attach(self, unit: int, config: PoolConfig) -> _Unit:
+        registers = Registers(self.bus, unit, REGISTERS)
+        built = registers.fields("build")
+        if built["address_bits"] < config.address_bits:
+            raise DeviceError(
+                f"pooling unit {unit} was built with {built['address_bits']} address bits, "
+                f"but pool.address_bits is {config.address_bits}"
+            )
+        if config.rowwise_adagrad and not built["rowwise_adagrad"]:
+            self.optimizers = ("sgd",)
+        registers.write("irq_enable", done=1)
+        if registers.read("busy_cycles"):
+            self._take_over(unit, registers)
+        return _Unit(registers, completed=registers.read("completed"))
+
+    def _take_over(self, unit: int, registers: Registers) -> None:
+        """Lets the jobs of an earlier driver end, wherever it stopped, and drops their results.
+
+        A burst of zeros ends a packet that was left half sent. As entries, zeros close no bag, so
+        no row is written with a part of its gradients. An echo then marks the end of the old
+        results. Its token is random, because the earlier driver may have been doing just this.
+        """
+        token = secrets.randbits(32) | 1
+        for packet in np.zeros(BURST_BYTES, np.uint8), packets.echo_packet(token):
+            self.bus.write_memory(unit, Space.COMMANDS, 0, packet)
+        while True:
+            registers.acknowledge()
+            if registers.read("echo") == token:
+                break
+            self.bus.wait()
+        registers.acknowledge()
+        marker = STATUS.encode(entry=token).to_bytes(BURST_BYTES, "little")
+        while self.bus.read_memory(unit, Space.RESULTS, 0, BURST_BYTES).tobytes() != marker:
+            pass
+
+    def _sleep(self, deadline_ps: int | None) -> None:
+        for unit in self.bus.wait(deadline_ps):
+            state = self._units[unit]
+            # Clear first: a packet that leaves after the count is read then interrupts again.
+            state.registers.write("irq_status", done=1, fault=1)
+            completed = state.registers.read("completed")
+            for _ in range((completed - state.completed) % _COMPLETED_LIMIT):
+                self._receive(unit, state.sent.popleft())
+            state.completed = completed
+
+    def _receive(self, unit: int, sent: _Sent) -> None:
+        packet = self.bus.read_memory(unit, Space.RESULTS, 0, sent.result_bytes)
+        status = STATUS.decode(int.from_bytes(packet[-BURST_BYTES:].tobytes(), "little"))
+        if status["tag"] != sent.ticket % _TAGS or status["fault"]:
+            self._fail(_failure(unit, sent.ticket, status))
+            return
+        values = None
+        if sent.shape is not None and sent.bags is not None:
+            values = np.zeros(sent.shape, np.float32)
+            if len(sent.bags):
+                rows = packet[:-BURST_BYTES].view("<f4").reshape(len(sent.bags), -1)
+                values[sent.bags] = rows[:, : sent.shape[1]]
+        self._complete(sent.ticket, values, self.now_ps + self._reaction_ps)
+
+
+def _addresses(table: UnitTable, rows: ArrayLike) -> NDArray[np.int64]:
+    numbers = np.asarray(rows, np.int64).reshape(-1)
+    table.check_rows(numbers)
+    return table.address + numbers * table.stride_bytes
+
+
+def _failure(unit: int, ticket: int, status: dict[str, int]) -> DeviceError:
+    if status["tag"] != ticket % _TAGS:
+        return DeviceError(f"pooling unit {unit} answered job {ticket} with another's status")
+    fault = Fault(status["fault"])
+    place = f" at entry {status['entry']}" if fault in (Fault.BAD_INDEX, Fault.BAD_BAGS) else ""
+    return DeviceError(f"pooling unit {unit} failed job {ticket}: {fault.name}{place}")

@@ -1,0 +1,1 @@
+"""Synchronous training of embedding tables. Start with `trainer.py`."""

@@ -1,0 +1,152 @@
+"""The store that pools in the host's memory, so that one row a bag crosses PCIe each way."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearmem.host_driver.blocks.dma.api import Dma
+from nearmem.host_driver.embedding.arrays import is_among
+from nearmem.host_driver.embedding.buffers import Staging
+from nearmem.host_driver.embedding.frugal.policies import NEVER, FlushPolicy
+from nearmem.host_driver.embedding.host import POOL
+from nearmem.host_driver.embedding.pooled.backlog import Gradients, UpdateBacklog
+from nearmem.host_driver.embedding.pooled.base import OpenTables, PoolingStore
+from nearmem.host_driver.embedding.pooled.dense import DenseParameters
+from nearmem.host_driver.embedding.pooled.plan import Plan
+from nearmem.host_driver.embedding.pooled.reads import TableRead
+from nearmem.host_driver.embedding.store import Delivery, Training
+from nearmem.models.errors import MismatchError
+from nearmem.models.learners.base import Ints, StepGradients
+from nearmem.models.reference.training import Trained
+
+
+class PooledStore(PoolingStore):
+    """The tables carry out their requests in order. Under `prefetch`, step s submits:
+
+    1. the update, from step s - 1, of the rows that step s reads;
+    2. the look-up of those rows, for which the devices wait;
+    3. the rest of the update from step s - 1, while the devices fetch and compute;
+    4. the look-up, for step s + 1, of the rows that step s does not write.
+
+    Other policies leave the fourth until step s has ended. All of them add in the same order.
+    """
+
+    _dense: DenseParameters
+
+    def __init__(
+        self, dma: Dma, open_tables: OpenTables, training: Training, policy: type[FlushPolicy]
+    ) -> None:
+        super().__init__(dma, open_tables, training)
+        self._backlog = UpdateBacklog(self.host, self.tables)
+        self._policy = policy(cast(Any, self._backlog))
+        # Two steps' bags may be under way at once, and two steps' gradients.
+        self._stagings = [
+            [Staging(dma, 4 * layout.shape.dim) for _ in range(4)] for layout in self.tables.layouts
+        ]
+        self._reads: dict[int, dict[int, TableRead]] = {}
+        self._written: Plan | None = None
+        self._step, self._is_stalled, self._is_draining, self._splits_bags = 0, True, False, True
+        self.host.on_wake.append(self._work_ahead)
+
+    def load(self, trained: Trained) -> None:
+        super().load(trained)
+        self._dense = DenseParameters(self.host, trained.dense)
+
+    def unload(self) -> Trained:
+        return super().unload()._replace(dense=self._dense.values)
+
+    def state(self) -> dict[str, Ints]:
+        return {"splits_bags": np.array(self._splits_bags)}
+
+    def restore(self, state: Mapping[str, Ints]) -> None:
+        self._splits_bags = bool(state["splits_bags"])
+
+    def upkeep_operations(self) -> int:
+        return self._policy.upkeep_operations(cast(Any, self._window[0]))
+
+    def read(self) -> Delivery:
+        host, plan = self.host, self._window[0]
+        self._step = plan.number
+        for read in self._reads.get(plan.number, {}).values():
+            read.is_urgent = True
+        host.wait(
+            "gate", lambda: self._dense.are_current and not self._policy.must_wait(plan.number)
+        )
+        if self._backlog.lowest() <= plan.number:
+            raise MismatchError(
+                f"{self._policy.name} let step {plan.number} read rows from the host "
+                "before their pending writes were applied"
+            )
+        self._start_early(plan, self._written)
+        reads, tickets = self._reads[plan.number], self._dense.fetch()
+        for read in reads.values():
+            read.start_late()
+        self._is_stalled = False
+        host.wait(POOL, lambda: all(read.is_pooled for read in reads.values()))
+        host.finish("fetch", tickets + [each for read in reads.values() for each in read.tickets])
+        bags = np.zeros((plan.edges[-1], self._model.dim), np.float32)
+        for table, read in reads.items():
+            bags[plan.shares[table].places, : self._model.dim_of(table)] = read.fetched()
+        return Delivery(bags, [self._dense.fetched(n) for n in range(self._model.devices)])
+
+    def write(self, gradients: StepGradients) -> None:
+        plan, model, counts = self._window.popleft(), self._model, self.host.counters
+        del self._reads[plan.number]
+        self._dense.flush(gradients.dense, float(np.nan_to_num(gradients.dense_rate)))
+        for table, share in plan.shares.items():
+            counts.update(bags=len(share.bags), lookups=len(share.bags.indices))
+            if table not in model.frozen_tables:
+                values = gradients.bags[share.places, : model.dim_of(table)]
+                own = Gradients(
+                    self.host, share, values, self._stagings[table][2 + plan.number % 2]
+                )
+                # With no next step in view, nothing is known to be able to wait.
+                is_urgent = self._shared(table, plan, self._window[0] if self._window else plan)
+                rule = gradients.rate, plan.number, self._policy.checked_rank
+                counts["deferred_bags"] += self._backlog.add(table, own, is_urgent, *rule)
+        self._written, self._step, self._is_stalled = plan, plan.number + 1, True
+
+    def drain(self) -> None:
+        self._is_draining = True
+        self.host.wait(
+            "drain",
+            lambda: self._backlog.is_empty() and self._dense.are_current and not self.host.is_busy,
+        )
+        self._is_draining = False
+
+    def _work_ahead(self) -> None:
+        up_to = (
+            NEVER if self._is_draining else self._policy.checked_limit(self._step, self._is_stalled)
+        )
+        self._backlog.flush(up_to, NEVER if self._is_draining else self._step)
+        window, oldest = self._window, self._backlog.oldest()
+        if self._is_stalled and window and oldest >= self._step - 1 and not self._is_draining:
+            self._start_early(window[0], self._written)
+        elif (
+            not self._is_stalled
+            and self._policy.prefetches
+            and len(window) > 1
+            and oldest >= self._step
+        ):
+            self._start_early(window[1], window[0])
+
+    def _start_early(self, plan: Plan, before: Plan | None) -> None:
+        if plan.number in self._reads:
+            return
+        reads = self._reads[plan.number] = {}
+        for table, share in plan.shares.items():
+            is_late = np.full(len(share.bags.indices), not self._splits_bags)
+            if before and table not in self._model.frozen_tables:
+                is_late |= self._shared(table, plan, before)
+            staging = self._stagings[table][plan.number % 2]
+            reads[table] = read = TableRead(self.host, self.tables, table, share, is_late, staging)
+            read.is_urgent = self._is_stalled
+            self.host.counters["early_lookups"] += read.start_early()
+
+    @staticmethod
+    def _shared(table: int, plan: Plan, other: Plan) -> NDArray[np.bool_]:
+        """For each index of `plan` into the table, whether `other` uses that row too."""
+        theirs = other.shares[table].bags.indices if table in other.shares else np.arange(0)
+        return is_among(plan.shares[table].bags.indices, theirs)

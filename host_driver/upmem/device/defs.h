@@ -1,0 +1,28 @@
+// The tasklet's own number, and its stack.
+#pragma once
+
+#include <attributes.h>
+
+#ifndef NR_TASKLETS
+#define NR_TASKLETS 1
+#endif
+
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+
+typedef unsigned int sysname_t;
+
+__inlined sysname_t me(void) {
+  sysname_t number;
+  __asm__(__special(QUERY, 0, "%0, x0, x0") : "=r"(number));
+  return number;
+}
+
+// Stops the DPU with a fault.
+__inlined __attribute__((noreturn)) void halt(void) {
+  __asm__ volatile("ebreak");
+  __builtin_unreachable();
+}
+
+// The bytes of this tasklet's stack that are still free.
+int check_stack(void);

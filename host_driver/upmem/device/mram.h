@@ -1,0 +1,19 @@
+// DMA between MRAM and WRAM, of 8 to 2,048 B. The size and the address in WRAM are multiples of 8.
+#pragma once
+
+#include <attributes.h>
+
+extern __mram_ptr uint8_t __sys_used_mram_end[] __asm__("dpu_heap");
+#define DPU_MRAM_HEAP_POINTER ((__mram_ptr void *)__sys_used_mram_end)
+
+// PrIM's GEMV relies on the low three bits of an address in MRAM being ignored, and its BFS on an
+// offset from 0 serving as an address.
+#define __in_bank(mram) (((uintptr_t)(mram) & ~(DPU_MRAM_ORIGIN | 7u)) ^ DPU_MRAM_BASE)
+
+__inlined void mram_read(const __mram_ptr void *from, void *to, unsigned int bytes) {
+  __asm__ volatile(__special(DMA_READ, 0, "%2, %0, %1") : : "r"(to), "r"(__in_bank(from)), "r"(bytes) : "memory");
+}
+
+__inlined void mram_write(const void *from, __mram_ptr void *to, unsigned int bytes) {
+  __asm__ volatile(__special(DMA_WRITE, 0, "%2, %0, %1") : : "r"(from), "r"(__in_bank(to)), "r"(bytes) : "memory");
+}

@@ -1,0 +1,202 @@
+// What the headers beside this file declare.
+#include <alloc.h>
+#include <barrier.h>
+#include <handshake.h>
+#include <mram.h>
+#include <mutex.h>
+#include <perfcounter.h>
+#include <sem.h>
+
+// Variables in such a section take WRAM only in a program that uses them.
+#define IF_USED(name) __section(".sbss." #name) name
+
+// One lock guards everything here (see link.ld). No tasklet holds it while it sleeps.
+#define GUARD ((mutex_id_t)1)
+
+extern uint8_t __stacks[], dpu_scratch[], __dpu_scratch_end[];
+
+// WRAM begins with zeros, for the loads that lowering.py redirects there.
+__section(".data.first") __used uint64_t __first_word;
+
+int check_stack(void) {
+  return (uint8_t *)__builtin_frame_address(0) - (__stacks + me() * DPU_STACK_BYTES);
+}
+
+static size_t IF_USED(__heap_bytes);
+
+void *mem_alloc(size_t bytes) {
+  mutex_lock(GUARD);
+  uint8_t *block = dpu_scratch + __heap_bytes;
+  register size_t wanted __asm__("a0") = bytes;  // where the report of the fault looks for it
+  if (bytes > (size_t)(__dpu_scratch_end - block)) __asm__ volatile("ebreak" : : "r"(wanted));
+  __heap_bytes += (bytes + 7) & ~7u;
+  mutex_unlock(GUARD);
+  return block;
+}
+
+void *mem_reset(void) {
+  mutex_lock(GUARD);
+  __heap_bytes = 0;
+  mutex_unlock(GUARD);
+  return dpu_scratch;
+}
+
+// For each tasklet in a list of sleepers, the one that follows it.
+static uint8_t IF_USED(__next_sleeper)[DPU_TASKLETS];
+
+bool __barrier_arrive(barrier_t *barrier) {
+  mutex_lock(GUARD);
+  uint32_t sleeper = barrier->wait_queue;
+  if (--barrier->count) {
+    __next_sleeper[me()] = sleeper, barrier->wait_queue = me();
+    mutex_unlock(GUARD);
+    return true;
+  }
+  barrier->count = barrier->initial_count, barrier->wait_queue = __NOBODY;
+  mutex_unlock(GUARD);
+  while (sleeper != __NOBODY) {
+    uint32_t next = __next_sleeper[sleeper];  // read first, since it may join another list
+    __wake(sleeper);
+    sleeper = next;
+  }
+  return false;
+}
+
+bool __sem_take(sem_t *semaphore) {
+  mutex_lock(GUARD);
+  bool sleeps = --semaphore->count < 0;
+  if (sleeps) {
+    uint8_t *end = &semaphore->wait_queue;
+    while (*end != __NOBODY) end = &__next_sleeper[*end];
+    *end = me(), __next_sleeper[me()] = __NOBODY;
+  }
+  mutex_unlock(GUARD);
+  return sleeps;
+}
+
+void sem_give(sem_t *semaphore) {
+  mutex_lock(GUARD);
+  if (semaphore->count++ < 0) {
+    uint32_t first = semaphore->wait_queue;
+    semaphore->wait_queue = __next_sleeper[first];
+    __wake(first);
+  }
+  mutex_unlock(GUARD);
+}
+
+// For each notifier, 1 + the tasklet that sleeps in its handshake, which may be itself; or 0.
+static uint8_t IF_USED(__in_handshake)[DPU_TASKLETS];
+
+int __handshake_wait_for(sysname_t notifier) {
+  if (notifier >= DPU_TASKLETS) halt();
+  mutex_lock(GUARD);
+  uint32_t there = __in_handshake[notifier];
+  int sleeps = !there ? 1 : there == notifier + 1 ? 0 : -1;
+  if (sleeps >= 0) __in_handshake[notifier] = sleeps ? me() + 1 : 0;
+  mutex_unlock(GUARD);
+  if (!sleeps) __wake(notifier);
+  return sleeps;
+}
+
+bool __handshake_notify(void) {
+  mutex_lock(GUARD);
+  uint32_t there = __in_handshake[me()];
+  __in_handshake[me()] = there ? 0 : me() + 1;
+  mutex_unlock(GUARD);
+  if (there) __wake(there - 1);
+  return !there;
+}
+
+static uint32_t IF_USED(__counter_offset);
+static uint32_t IF_USED(__counted);
+
+__inlined uint32_t counted_since_launch(void) {
+  uint32_t count = 0;
+  if (__counted <= COUNT_CYCLES) __asm__ volatile(__special(QUERY, 1, "%0, x0, x0") : "=r"(count));
+#if DPU_EXTENDED_ISA
+  else if (__counted == COUNT_INSTRUCTIONS) __asm__ volatile(__special(QUERY, 2, "%0, x0, x0") : "=r"(count));
+#endif
+  return count;
+}
+
+perfcounter_t perfcounter_get(void) { return (uint32_t)(counted_since_launch() + __counter_offset); }
+
+perfcounter_t perfcounter_config(perfcounter_config_t what, bool reset) {
+  uint32_t count = reset ? 0 : perfcounter_get();
+  if (what != COUNT_SAME) __counted = what;
+  __counter_offset = count - counted_since_launch();
+  return count;
+}
+
+// lowering.py turns each access through a pointer to MRAM into calls of the functions below. A
+// store of less than 8 B reads and writes its neighbours too, so tasklets must not share those.
+#define WINDOW_BYTES 32
+static uint8_t IF_USED(__windows)[DPU_TASKLETS][WINDOW_BYTES] __dma_aligned;
+
+__inlined uint32_t span(uintptr_t address, uint32_t bytes) { return (address % 8 + bytes + 7) & ~7u; }
+
+__inlined uint8_t *fetch(uintptr_t address, uint32_t bytes, bool is_overwritten) {
+  if (!is_overwritten || (address | bytes) % 8)
+    mram_read((__mram_ptr void *)address, __windows[me()], span(address, bytes));
+  return __windows[me()] + address % 8;
+}
+
+__inlined void put_back(uintptr_t address, uint32_t bytes) {
+  mram_write(__windows[me()], (__mram_ptr void *)address, span(address, bytes));
+}
+
+void *__mram_load(uintptr_t address, uint32_t bytes) { return fetch(address, bytes, false); }
+void *__mram_before_store(uintptr_t address, uint32_t bytes) { return fetch(address, bytes, true); }
+void __mram_store(uintptr_t address, uint32_t bytes) { put_back(address, bytes); }
+
+// How many of `bytes` can move now. If both sides are aligned, they go straight by one DMA.
+__inlined uint32_t piece(uintptr_t mram, const void *wram, uint32_t bytes, bool *is_direct) {
+  *is_direct = bytes >= 8 && (mram | (uintptr_t)wram) % 8 == 0;
+  uint32_t most = *is_direct ? DPU_DMA_MAX_BYTES : WINDOW_BYTES - mram % 8;
+  return bytes > most ? most : *is_direct ? bytes & ~7u : bytes;
+}
+
+void __mram_copy_out(uint8_t *to, uintptr_t from, uint32_t bytes) {
+  for (uint32_t part; bytes; to += part, from += part, bytes -= part) {
+    bool is_direct;
+    part = piece(from, to, bytes, &is_direct);
+    if (is_direct)
+      mram_read((__mram_ptr void *)from, to, part);
+    else
+      __builtin_memcpy(to, fetch(from, part, false), part);
+  }
+}
+
+void __mram_copy_in(uintptr_t to, const uint8_t *from, uint32_t bytes) {
+  for (uint32_t part; bytes; to += part, from += part, bytes -= part) {
+    bool is_direct;
+    part = piece(to, from, bytes, &is_direct);
+    if (is_direct)
+      mram_write(from, (__mram_ptr void *)to, part);
+    else
+      __builtin_memcpy(fetch(to, part, true), from, part), put_back(to, part);
+  }
+}
+
+// The two may overlap, so a copy to a higher address starts at the end.
+void __mram_copy_within(uintptr_t to, uintptr_t from, uint32_t bytes) {
+  uint8_t block[64] __dma_aligned;
+  for (uint32_t done = 0, part; done < bytes; done += part) {
+    part = bytes - done < sizeof block ? bytes - done : sizeof block;
+    uint32_t at = to > from ? bytes - done - part : done;
+    __mram_copy_out(block, from + at, part), __mram_copy_in(to + at, block, part);
+  }
+}
+
+void __mram_fill(uintptr_t to, uint8_t byte, uint32_t bytes) {
+  uint8_t block[64] __dma_aligned;
+  __builtin_memset(block, byte, sizeof block);
+  for (uint32_t done = 0; done < bytes; done += sizeof block)
+    __mram_copy_in(to + done, block, bytes - done < sizeof block ? bytes - done : sizeof block);
+}
+
+size_t strlen(const char *text) {
+  size_t length = 0;
+  while (text[length]) length++;
+  return length;
+}

@@ -1,0 +1,1 @@
+"""What training a linear model should give."""

@@ -1,0 +1,1 @@
+"""What the pooling units should give."""

@@ -1,0 +1,1 @@
+"""Formulas for the time of PCIe links and of the devices behind them."""

@@ -1,0 +1,1 @@
+"""Formulas for the time of pooling units."""

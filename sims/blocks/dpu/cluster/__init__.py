@@ -1,0 +1,1 @@
+"""DPUs in RTL, spread over the workers of a Dask cluster."""

@@ -1,0 +1,1 @@
+"""The linear kernel without RTL: values from NumPy, and time from fitted formulas."""

@@ -1,0 +1,1 @@
+"""Simulated pooling units."""

@@ -1,0 +1,80 @@
+// Around the pooling units: each one's DRAM, and the memory channels that they share.
+#pragma once
+
+#include "channel.h"
+#include "harness.h"
+#include "rank.h"
+
+namespace nearmem {
+
+class World : public WorldDefaults {
+ public:
+  // In the order of `Space` in hdl/pool/interface.py.
+  enum Space { MEMORY, COMMANDS, RESULTS };
+
+  struct Ports {
+    RankPort rank;
+    StreamPort streams;
+
+    void drive(Rtl &rtl, uint64_t cycle) { rank.drive(rtl, cycle), streams.drive(rtl, cycle); }
+    bool sample(Rtl &rtl, uint64_t) {
+      bool moved = rank.sample(rtl);
+      return streams.sample(rtl) || moved;
+    }
+    uint64_t next_event(uint64_t cycle) const {
+      return rank.busy() ? cycle : std::max(cycle, streams.commands.next_cycle());
+    }
+  };
+
+  World(const Params &params, unsigned units) : quantum_ps_(params.whole("quantum_ps")), link_(DramConfig(params)) {
+    DramConfig config(params);
+    uint64_t period_ps = params.whole("period_ps");
+    channels_.assign(config.channels, Channel(config, period_ps));
+    for (unsigned i = 0; i < units; i++) {
+      units_.push_back({RankPort(config, params.whole("ranks_per_unit"), period_ps), {}});
+      channels_[i % config.channels].attach(units_.back().streams);
+    }
+  }
+
+  Ports &ports(unsigned unit) { return units_.at(unit); }
+
+  void read(unsigned unit, unsigned space, uint64_t address, void *to, size_t bytes, uint64_t) {
+    auto *out = static_cast<uint8_t *>(to);
+    if (space == MEMORY) return ports(unit).rank.store.read(address, out, bytes);
+    if (space == RESULTS) return ports(unit).streams.receive(out, bytes);
+    throw std::runtime_error("space " + std::to_string(space) + " cannot be read");
+  }
+
+  void write(unsigned unit, unsigned space, uint64_t address, const void *from, size_t bytes, uint64_t) {
+    auto *in = static_cast<const uint8_t *>(from);
+    if (space == MEMORY) return ports(unit).rank.store.write(address, in, bytes);
+    if (space == COMMANDS) return ports(unit).streams.send(in, bytes);
+    throw std::runtime_error("space " + std::to_string(space) + " cannot be written");
+  }
+
+  void exchange(uint64_t now_ps) {
+    for (Channel &channel : channels_) channel.deal(now_ps, now_ps + quantum_ps_, link_);
+  }
+
+  bool quiet() const {
+    return std::none_of(units_.begin(), units_.end(),
+                        [](const Ports &unit) { return unit.streams.has_ungranted_commands(); });
+  }
+
+  void count(unsigned unit, Counters &counters) const {
+    const auto &[rank, streams] = units_.at(unit);
+    counters = {{"activates", rank.dram.activates},
+                {"dram_reads", rank.dram.reads},
+                {"dram_writes", rank.dram.writes},
+                {"command_bytes", streams.commands.beats * BEAT_BYTES},
+                {"result_bytes", streams.results.beats * BEAT_BYTES}};
+  }
+
+ private:
+  uint64_t quantum_ps_;
+  ExpanderLink link_;
+  std::deque<Ports> units_;
+  std::vector<Channel> channels_;
+};
+
+}  // namespace nearmem

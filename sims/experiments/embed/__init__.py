@@ -1,0 +1,1 @@
+"""`nearmem embed`: training embeddings over PCIe."""

@@ -1,0 +1,160 @@
+"""Embedding training over PCIe: one run for each policy and each kind of host memory."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nearmem.host_driver import progress
+from nearmem.host_driver.checkpoint import Checkpoint
+from nearmem.host_driver.data.types import Trace
+from nearmem.host_driver.embedding.frugal.placement import DoesNotFitError
+from nearmem.host_driver.embedding.frugal.policies import POLICIES, FlushPolicy
+from nearmem.host_driver.embedding.loop import Loop
+from nearmem.host_driver.embedding.store import Training
+from nearmem.models import arguments
+from nearmem.models.learners import LEARNERS
+from nearmem.models.learners.base import Ints, Learner, Options
+from nearmem.models.machine.dram import MAX_RANKS
+from nearmem.sims.experiments.embed import arrays, summary
+from nearmem.sims.experiments.embed.data import (
+    build_learner,
+    job_fingerprint,
+    require_window_memory,
+)
+from nearmem.sims.experiments.embed.settings import (
+    HOST_MEMORIES,
+    EmbedSettings,
+    Variant,
+    learner_class,
+    policy_classes,
+    variants,
+)
+from nearmem.sims.experiments.embed.stores import Stores
+from nearmem.sims.experiments.embed.verify import naming_the_run
+from nearmem.sims.experiments.optimizers import find_optimizer
+from nearmem.sims.experiments.pool.near import rtl_estimate_s
+from nearmem.sims.experiments.pool.summary import capacity_note
+from nearmem.sims.result import Result, Run, digest_of
+from nearmem.sims.setup import Setup, Stopwatch
+
+# Rough costs of simulating, for the notice before a long run.
+_WALL_S_PER_STEP = 0.003
+_WALL_S_PER_KEY = 5e-7
+_WALL_S_PER_LINK_BYTE = 2e-8
+# Far from the run's own steps: a short run must not find its very keys preloaded.
+_PROFILED_STEPS = range(2**30, 2**30 + 32)
+
+
+def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None) -> Result:
+    """`data` and `test` are what a reader gave, a TraceGenerator, or what an own learner takes."""
+    machine, policies = setup.machine, policy_classes(settings.policies)
+    made, optimizer = variants(policies, settings.host_memory), find_optimizer(settings.optimizer)
+    ranks = arguments.optional_whole("ranks", settings.ranks, 1, MAX_RANKS) or machine.ranks
+    sizes = {name: getattr(settings, name) for name in ("devices", "batch", "dim", "steps", "rate")}
+    options = Options(**sizes, seed=setup.seed, is_adaptive=optimizer.state_size(1) > 0)
+    new_learner = partial(build_learner, learner_class(settings.learner, data), data, test, options)
+    learner = new_learner()
+    require_window_memory(learner, settings.tuning, values=not setup.timing_only)
+    training = Training(learner, machine, optimizer, settings.tuning, values=not setup.timing_only)
+    stores = Stores(training, setup, ranks, learner.batches(0), partial(_profile, learner))
+    misfits = _misfits(stores, made)
+    job = {
+        "learner": learner.name,
+        **{name: getattr(learner, name) for name in sizes},
+        "optimizer": optimizer.name,
+        **asdict(settings.tuning),
+    }
+    identity = {**job, "data": job_fingerprint(learner, data, test)} if setup.checkpoints else job
+    setup.announce("embed", *(learner.steps * each for each in _step_estimates_s(stores, made)))
+    runs, remarks = [], summary.idle_options(settings, made, setup)
+    for variant in made:
+        if variant in misfits:
+            runs.append(
+                Run(name=variant.name, engine=setup.engine, time_s=None, not_run=misfits[variant])
+            )
+            continue
+        memory = f"{variant.memory} of {ranks} ranks" if variant.is_pooled else "plain"
+        code = variant.policy, type(learner), optimizer
+        checkpoint = setup.checkpoint(variant.name, {**identity, "host_memory": memory}, code=code)
+        # A user's learner may keep state, which must not carry over from one run to the next.
+        own = learner if type(learner) in LEARNERS.values() else new_learner()
+        runs.append(_run(stores, variant, own, checkpoint, remarks))
+
+    described = {"description": getattr(data, "description", None)}
+    config = setup.config(**job, policy=[each.name for each in policies], **described)
+    config |= {
+        "host_memory": arguments.choices("host memory", settings.host_memory, HOST_MEMORIES),
+        "ranks": ranks,
+    }
+    has_peers = machine.device.peer_to_peer or learner.devices == 1
+    if any(issubclass(policy, FlushPolicy) for policy in policies):
+        remarks += machine.capacity_remark(stores.table_bytes, ranks)
+    if any(variant.memory == "pool" for variant in made):
+        remarks += capacity_note(stores.layouts, machine)
+    if isinstance(data, Trace) and (used := learner.steps * learner.samples_per_step) > len(data):
+        remarks.append(f"The trace has {len(data):,} samples, so it is repeated to give {used:,}.")
+    return Result(
+        command="embed",
+        config=config,
+        runs=runs,
+        verdict=summary.verdict(runs, made, learner.steps, has_peers=has_peers),
+        remarks=list(dict.fromkeys(remarks)),
+        tables={"Each step": summary.per_step(runs, learner.steps)},
+    )
+
+
+def _misfits(stores: Stores, made: Sequence[Variant]) -> dict[Variant, str]:
+    """The runs that the devices have no room for, and why. If that is all, it is an error."""
+    reasons = {}
+    for variant in made:
+        try:
+            if variant.policy and not variant.is_pooled:
+                stores.placement(variant.policy)
+        except DoesNotFitError as error:
+            reasons[variant] = str(error)
+            if len(reasons) == len(made):
+                raise
+    return reasons
+
+
+def _run(
+    stores: Stores, variant: Variant, learner: Learner, checkpoint: Checkpoint, remarks: list[str]
+) -> Run:
+    setup, watch = stores.setup, Stopwatch()
+    with stores.open(variant, learner) as simulated:
+        loop = Loop(learner, simulated.trainer)
+        with progress.task(variant.name, learner.steps) as advance, naming_the_run(variant.name):
+            with watch.running():
+                trained = loop.train(checkpoint, advance)
+        run = summary.describe(simulated, setup, learner.steps * learner.samples_per_step)
+        remarks += simulated.remarks()
+    run.wall_s, run.history = watch.total_s - simulated.trainer.reference_s, loop.history.points
+    if not setup.timing_only:
+        optimizer = stores.training.optimizer
+        run.arrays, run.ids = arrays.tables(learner, optimizer, trained, learner.constants)
+        run.digest = digest_of(run.arrays)
+        run.metrics = (quality := arrays.quality(learner, trained)) | run.metrics
+        run.history[-1] |= quality
+    return run
+
+
+def _profile(learner: Learner) -> Ints:
+    return np.concatenate([own.keys for step in _PROFILED_STEPS for own in learner.batches(step)])
+
+
+def _step_estimates_s(stores: Stores, made: Sequence[Variant]) -> tuple[float, float]:
+    """A step's wall time over all runs, in RTL and with `--engine model`."""
+    model, machine = stores.training.model, stores.setup.machine
+    keys = sum(len(batch.keys) for batch in stores.batches)
+    step_bytes = 4 * (keys * model.dim + model.devices * len(model.initial_dense))
+    rtl_s = model_s = len(made) * (_WALL_S_PER_STEP + keys * _WALL_S_PER_KEY)
+    for variant in made:
+        if variant.memory == "pool":
+            rtl_s += rtl_estimate_s(stores.demands, stores.layouts, machine)
+        elif not variant.is_pooled:
+            hops = 4 if variant.policy is POLICIES["bounce"] else 2
+            rtl_s += hops * step_bytes * _WALL_S_PER_LINK_BYTE
+    return rtl_s, model_s

@@ -1,0 +1,162 @@
+"""What is asked of `nearmem embed`: the learner, the policies, and the runs that they make."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearmem.host_driver import data as readers
+from nearmem.host_driver.data.types import ClickLog, Ratings, Trace, Triples
+from nearmem.host_driver.embedding.frugal.policies import POLICIES, FlushPolicy, Policy
+from nearmem.host_driver.embedding.store import Tuning
+from nearmem.models import arguments
+from nearmem.models.errors import InputError
+from nearmem.models.learners import LEARNERS, Learner
+from nearmem.models.text import unknown
+from nearmem.sims.experiments.optimizers import OptimizerChoice
+from nearmem.sims.own_code import load_class, names_file, require_complete
+
+LearnerChoice = str | type[Learner] | None
+PolicyChoice = str | type[Policy]
+"""Either may be a name, a class, or a Python file that defines one."""
+
+TAKES: dict[str, tuple[type, ...]] = {
+    "lookup": (Trace, readers.TraceGenerator),
+    "dlrm": (ClickLog, readers.TraceGenerator),
+    "transe": (Triples,),
+    "mf": (Ratings,),
+}
+
+
+HOST_MEMORIES = ("plain", "pool", "cpu")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedSettings:
+    """The learner chooses the sizes that are None."""
+
+    learner: LearnerChoice = None
+    policies: Sequence[PolicyChoice] = ("frugal",)
+    devices: int = 4
+    batch: int | None = None
+    """Samples a step on each device."""
+    dim: int | None = None
+    steps: int | None = None
+    rate: float | None = None
+    optimizer: OptimizerChoice = "sgd"
+    tuning: Tuning = field(default_factory=Tuning)
+    host_memory: Sequence[str] | str = ("plain",)
+    """Who pools: with "plain" the devices, with "pool" the units, and with "cpu" the host's CPU."""
+    ranks: int | None = None
+    """The ranks of the host's DRAM. By default, they are the machine's own."""
+
+
+class Variant(NamedTuple):
+    """One run of a comparison. Without a policy, the model runs on the host itself."""
+
+    name: str
+    policy: type[Policy] | None
+    memory: str
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.memory != "plain"
+
+    def uses(self, option: str, value: int | None) -> bool:
+        """Whether this value of `ranks`, or of a field of Tuning, can change the run's time."""
+        if self.is_pooled:  # such a run looks one step ahead, and has two steps' writes pending
+            return option == "ranks" or (option == "lookahead" and value == 1)
+        return option != "ranks" and bool(self.policy and issubclass(self.policy, FlushPolicy))
+
+
+def variants(policies: Sequence[type[Policy]], host_memory: Sequence[str] | str) -> list[Variant]:
+    """The runs to make. A policy without a host table runs once, whatever the host's memory."""
+    kinds = arguments.choices("host memory", host_memory, HOST_MEMORIES)
+    flushing = [policy for policy in policies if issubclass(policy, FlushPolicy)]
+    if kinds != ["plain"] and not flushing:
+        raise InputError(
+            f"{policies[0].name} keeps no table in the host's memory, so --host-memory has no use; "
+            "add a policy that does, such as frugal"
+        )
+    if len(kinds) == 1:
+        return [
+            Variant(each.name, each, kinds[0] if each in flushing else "plain") for each in policies
+        ]
+    plain = [each for each in policies if "plain" in kinds or each not in flushing]
+    return [Variant(each.name, each, "plain") for each in plain] + [
+        Variant(f"{each.name}+{kind}", each, kind)
+        for kind in kinds
+        if kind != "plain"
+        for each in flushing
+    ]
+
+
+def learner_class(choice: LearnerChoice, data: Any) -> type[Learner]:
+    """With no `choice`, the one that suits `data`, if that can be told without reading it."""
+    if choice is None:
+        return LEARNERS[_suitable(data)]
+    if isinstance(choice, str):
+        choice = _named("learner", choice, LEARNERS, Learner)
+    if not (isinstance(choice, type) and issubclass(choice, Learner)):
+        raise InputError(f"learner = {choice!r}: expected a name, or a subclass of Learner")
+    require_complete(choice)
+    return choice
+
+
+def policy_classes(choices: PolicyChoice | Sequence[PolicyChoice]) -> list[type[Policy]]:
+    policies: dict[str, type[Policy]] = {}
+    listed = choices.split(",") if isinstance(choices, str) else choices
+    for choice in listed if isinstance(listed, Iterable) else [listed]:
+        policy = _policy_class(choice)
+        if policies.setdefault(policy.name, policy) is not policy:
+            raise InputError(f"two policies are named {policy.name!r}; give yours its own `name`")
+    if not policies:
+        raise InputError(f"no policy to run; expected some of {', '.join(POLICIES)}")
+    return list(policies.values())
+
+
+def family(learner: type[Learner]) -> str | None:
+    """The built-in learner that `learner` is or extends, and whose data it takes."""
+    return next((name for name, each in LEARNERS.items() if issubclass(learner, each)), None)
+
+
+def _policy_class(choice: PolicyChoice) -> type[Policy]:
+    if isinstance(choice, str):
+        choice = _named("policy", choice, POLICIES, FlushPolicy)
+    if not (isinstance(choice, type) and issubclass(choice, Policy)):
+        raise InputError(f"policy = {choice!r}: expected a name, or a subclass of FlushPolicy")
+    require_complete(choice)
+    if not re.fullmatch(r"\w[\w.+-]{0,63}", str(choice.name)):  # it names the run's files
+        raise InputError(
+            f"a policy's name = {choice.name!r}: expected up to 64 letters, digits and hyphens"
+        )
+    return choice
+
+
+def _named(kind: str, text: str, known: dict[str, Any], base: type) -> Any:
+    if names_file(text):
+        return load_class(text, base)
+    if (name := text.strip().lower()) not in known:
+        raise unknown(kind, text, known)
+    return known[name]
+
+
+def _suitable(data: Any) -> str:
+    if readers.is_generator(data) or isinstance(data, dict | np.ndarray):
+        return "lookup"
+    if isinstance(data, str | os.PathLike):
+        if not os.access(data, os.F_OK):
+            raise InputError(f"{data}: no such file or folder")
+        if Path(data).is_dir():
+            return "transe"
+    for name, types in TAKES.items():
+        if isinstance(data, types):
+            return name
+    raise InputError(
+        "say what to train with --learner: transe for triples, mf for ratings, "
+        "dlrm for a click log, lookup for a trace"
+    )

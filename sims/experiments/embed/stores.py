@@ -1,0 +1,174 @@
+"""Opens the blocks that a run needs, and puts a trainer on them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, cast
+
+from nearmem.host_driver.blocks.base import Block
+from nearmem.host_driver.blocks.dma.api import Dma
+from nearmem.host_driver.embedding.frugal.placement import (
+    Placement,
+    Profile,
+    WholeTables,
+    place_rows,
+)
+from nearmem.host_driver.embedding.frugal.policies import FlushPolicy, Policy
+from nearmem.host_driver.embedding.frugal.store import RowStore
+from nearmem.host_driver.embedding.pooled.base import PoolingStore
+from nearmem.host_driver.embedding.pooled.local import LocalStore
+from nearmem.host_driver.embedding.pooled.plan import demands
+from nearmem.host_driver.embedding.pooled.store import PooledStore
+from nearmem.host_driver.embedding.store import Store, Training, check_batches
+from nearmem.host_driver.embedding.trainer import Trainer
+from nearmem.host_driver.pooling.layout import Layout
+from nearmem.host_driver.pooling.placement import Demand, place
+from nearmem.host_driver.pooling.tables import PlacedTables
+from nearmem.models.learners.base import Batch, Parameters
+from nearmem.models.reference.training import DeviceOrder, Reference, UnitOrder
+from nearmem.models.units import seconds
+from nearmem.sims.blocks.dma.model.checked import unchecked
+from nearmem.sims.blocks.dma.open import dma_parts, open_dma
+from nearmem.sims.blocks.pool.open import open_pool, pool_parts
+from nearmem.sims.experiments.embed.accounts import memory_counters
+from nearmem.sims.experiments.embed.settings import Variant
+from nearmem.sims.experiments.pool.host import HostTables
+from nearmem.sims.setup import Parts, Setup
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """A trainer, and the blocks below it."""
+
+    variant: Variant
+    trainer: Trainer
+    blocks: Sequence[Block[Any]]
+    parts: Parts
+    loaded_bytes: int
+    ranks: int
+
+    def remarks(self) -> list[str]:
+        """Says so if a model has run outside the range in which it was checked against the RTL."""
+        store, training, remarks = self.trainer.store, self.trainer.training, []
+        if self.variant.policy and not self.parts.rtl:
+            time_s = seconds(self.trainer.host.time_ps)
+            remarks = unchecked(training.machine, training.model.devices, time_s)
+        return remarks + (store.tables.units.remarks() if isinstance(store, PoolingStore) else [])
+
+
+@dataclass(frozen=True)
+class Stores:
+    """Places the tables for steps like `batches`, once for all the runs of a comparison."""
+
+    training: Training
+    setup: Setup
+    ranks: int
+    batches: Sequence[Batch]
+    profile: Profile
+
+    def __post_init__(self) -> None:
+        check_batches(self.training.model, self.batches)
+
+    def placement(self, policy: type[Policy]) -> Placement:
+        """Raises DoesNotFitError if the devices cannot hold what `policy` needs them to."""
+        placement = self._by_row
+        if policy.pools_at_owner:
+            placement = WholeTables(self.training.model, placement.capacity, self.batches)
+        if policy.needs_whole_shard:
+            placement.require_fit(policy.name)
+        return placement
+
+    @cached_property
+    def demands(self) -> list[Demand]:
+        optimizer, pool = self.training.optimizer, self.setup.machine.pool
+        in_unit = optimizer.name in ("sgd", "rowwise-adagrad")[: 1 + pool.rowwise_adagrad]
+        return demands(self.training.model, optimizer, self.batches, in_unit=in_unit)
+
+    @cached_property
+    def layouts(self) -> list[Layout]:
+        machine = self.setup.machine
+        return place(
+            self.demands, machine, machine.dram.units(self.ranks, machine.pool.ranks_per_unit)
+        )
+
+    @cached_property
+    def table_bytes(self) -> int:
+        model, state_size = self.training.model, self.training.optimizer.state_size
+        dims = map(model.dim_of, range(len(model.tables)))
+        return sum(
+            4 * each.rows * (dim + state_size(dim))
+            for each, dim in zip(model.tables, dims, strict=True)
+        )
+
+    @contextmanager
+    def open(
+        self, variant: Variant, model: Parameters, *, follows: bool = False
+    ) -> Iterator[Simulated]:
+        """The reference follows to verify, to fill checkpoints, or if `follows` says so."""
+        setup, training, policy = self.setup, replace(self.training, model=model), variant.policy
+        store: Store
+        reference: Reference
+        with ExitStack() as stack:
+            dma = stack.enter_context(open_dma(setup, model.devices)) if policy else None
+            blocks: list[Block[Any]] = [dma] if dma else []
+            if variant.is_pooled:
+                store = self._pooling_store(stack, dma, variant, training)
+                blocks.append(store.tables.units)
+                row_parts = [layout.row_parts for layout in store.tables.layouts]
+                order = {"in_unit": store.tables.in_unit, "splits_bags": bool(dma)}
+                reference = UnitOrder(model, training.optimizer, row_parts, **order)
+                loaded_bytes = self.table_bytes
+            else:
+                assert dma and policy
+                store = RowStore(dma, training, policy, placement := self.placement(policy))
+                reference = DeviceOrder(model, training.optimizer)
+                loaded_bytes = (
+                    placement.kept_rows * self.table_bytes // max(int(model.first_keys[-1]), 1)
+                )
+            follows = training.values and bool(follows or setup.verifies or setup.checkpoints)
+            trainer = Trainer(store, reference if follows else None, verifies=setup.verifies)
+            yield Simulated(
+                variant, trainer, blocks, self._parts(variant), loaded_bytes, self.ranks
+            )
+
+    @cached_property
+    def _by_row(self) -> Placement:
+        return place_rows(self.training, self.batches, self.profile)
+
+    def _pooling_store(
+        self, stack: ExitStack, dma: Dma | None, variant: Variant, training: Training
+    ) -> PoolingStore:
+        setup, cache = self.setup, None
+        if dma:  # --waves chooses among the DMA engines
+            setup = replace(setup, native=replace(setup.native, waves=None))
+        if variant.memory == "cpu":
+            layouts = [Layout(demand.shape, "host", ()) for demand in self.demands]
+            shapes = [demand.shape for demand in self.demands]
+            fetches = [demand.host_fetches(setup.machine) for demand in self.demands]
+            cache = HostTables(
+                setup.machine, self.ranks, shapes, fetches if setup.engine == "model" else None
+            )
+            setup = replace(setup, engine="model")  # the idle units only keep the time
+        else:
+            layouts = self.layouts
+        units = stack.enter_context(open_pool(setup, self.ranks, training.optimizer.name))
+        options = {"optimizer": training.optimizer, "cache": cache, "values": training.values}
+        open_tables = partial(PlacedTables, units, setup.machine, layouts, **cast(Any, options))
+        store: PoolingStore
+        if dma:
+            store = PooledStore(dma, open_tables, training, cast(type[FlushPolicy], variant.policy))
+        else:
+            store = LocalStore(open_tables, training)
+        store.host.meter = partial(memory_counters, store.tables, cache)
+        return store
+
+    def _parts(self, variant: Variant) -> Parts:
+        rtl, modelled = dma_parts(self.setup) if variant.policy else Parts([], [])
+        modelled += ["the devices' arithmetic"] * bool(variant.policy) + ["the host's CPU"]
+        if variant.memory == "pool":
+            units = pool_parts(self.setup)
+            return Parts(
+                rtl + units.rtl, [part for part in units.modelled if part != "host"] + modelled
+            )
+        return Parts(rtl, ["DRAM", "the host's cache"] * variant.is_pooled + modelled)

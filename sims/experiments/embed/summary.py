@@ -1,0 +1,139 @@
+"""What an embedding run tells its user: its figures, and the answer in words."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from nearmem.host_driver.embedding.host import COMPUTE
+from nearmem.host_driver.embedding.store import Tuning
+from nearmem.models.timing.dma.device import box_price_usd
+from nearmem.models.units import seconds
+from nearmem.sims.experiments.embed import accounts
+from nearmem.sims.experiments.embed.settings import EmbedSettings, Variant
+from nearmem.sims.experiments.embed.stores import Simulated
+from nearmem.sims.report.verdicts import amount, speed
+from nearmem.sims.result import Run
+from nearmem.sims.setup import Setup
+
+
+def describe(simulated: Simulated, setup: Setup, samples: int) -> Run:
+    """All that a trainer has done, without its arrays."""
+    trainer, variant, machine = simulated.trainer, simulated.variant, setup.machine
+    host, time_s = trainer.host, seconds(trainer.host.time_ps)
+    compute_ps, channel_bytes = host.phases_ps[COMPUTE], host.readings["channel_bytes"]
+    bound_ps = max(compute_ps, *accounts.least_times_ps(host, machine).values())
+    run = Run(
+        name=variant.name,
+        engine=setup.engine,
+        verified=setup.verifies or None,
+        time_s=time_s,
+        breakdown_s={phase: seconds(time_ps) for phase, time_ps in (+host.phases_ps).items()},
+        link_bytes=channel_bytes,
+        energy_parts_j=accounts.energy_parts_j(host, trainer.training, simulated.ranks),
+        metrics={
+            "step_s": time_s / trainer.step if trainer.step else None,
+            "samples_per_s": samples / time_s if time_s else None,
+            "bound_s": seconds(round(bound_ps)),
+        },
+        counters={"steps": trainer.step, "load_bytes": simulated.loaded_bytes, **host.counters},
+        rtl_cycles=sum(block.rtl_cycles for block in simulated.blocks),
+        bottleneck=accounts.bottleneck(host, machine),
+        rtl_parts=simulated.parts.rtl,
+        modelled_parts=simulated.parts.modelled,
+        timeline=host.timeline,
+    )
+    if variant.is_pooled:
+        run.counters["channel_bytes"] = channel_bytes
+    if variant.policy:
+        exposed_ps, host_ps = host.time_ps - compute_ps, host.host_share_ps.total()
+        price_usd = box_price_usd(machine, trainer.training.model.devices)
+        # Every policy has the same phases, so that runs line up.
+        run.breakdown_s = dict.fromkeys([COMPUTE, *accounts.PHASES], 0.0) | run.breakdown_s
+        run.link_bytes = host.traffic.link_bytes
+        run.counters |= asdict(host.traffic)
+        run.metrics |= {
+            "exposed_s": seconds(exposed_ps),
+            "exposed_link_s": seconds(exposed_ps - host_ps),
+            "exposed_host_s": seconds(host_ps),
+            "gate_stall_s": seconds(host.phases_ps["gate"]),
+            "samples_per_s_per_dollar": _metric(run, "samples_per_s") / price_usd,
+        }
+    return run
+
+
+def per_step(runs: Sequence[Run], steps: int) -> list[dict[str, Any]]:
+    """One table that sets the policies side by side."""
+    times = {"bound_s": "bound_s", "exposed_s": "exposed_s", "links_s": "exposed_link_s"}
+    times |= {"host_s": "exposed_host_s", "gate_s": "gate_stall_s"}
+    hops = ("to_device_bytes", "to_host_bytes", "peer_bytes")
+    return [
+        {
+            "policy": run.name,
+            "step_s": _metric(run, "step_s"),
+            **{name: _metric(run, key) / steps for name, key in times.items()},
+            **{hop: (run.counters[hop] or 0) // steps for hop in hops},
+        }
+        for run in runs
+        if run.time_s
+    ]
+
+
+def verdict(runs: Sequence[Run], made: Sequence[Variant], steps: int, *, has_peers: bool) -> str:
+    pairs = [(run, variant) for run, variant in zip(runs, made, strict=True) if run.time_s]
+    impossible = [
+        run
+        for run, each in pairs
+        if each.policy and each.policy.needs_peer_to_peer and not has_peers
+    ]
+    possible = [run for run, _ in pairs if run not in impossible] or impossible
+    best, *others = sorted(possible, key=_time_s)
+    link_us, host_us = (_metric(best, f"exposed_{of}_s") / steps * 1e6 for of in ("link", "host"))
+    rate = _metric(best, "samples_per_s")
+    sentences = [
+        f"{best.name}{' is fastest: it' * bool(others)} exposes {link_us + host_us:,.1f} µs a step "
+        f"({link_us:,.1f} links, {host_us:,.1f} host), and trains {rate:,.0f} samples/s, "
+        f"or {_metric(best, 'samples_per_s_per_dollar'):,.1f} per dollar."
+    ]
+    if others:
+        *first, last = (speed(_time_s(best), _time_s(other), other.name) for other in others)
+        listed = f"{', '.join(first)} and {last}" if first else last
+        sentences.append(f"Over a whole step, it is {listed}.")
+    if len(pairs) > 1 and best.digest and all(run.digest == best.digest for run, _ in pairs):
+        sentences.append("All runs trained the very same tables.")
+    sentences += [
+        f"{run.name} assumes the peer-to-peer that these devices lack." for run in impossible
+    ]
+    plain = {variant.policy: run for run, variant in pairs if not variant.is_pooled}
+    for run, variant in pairs:
+        if variant.is_pooled and (twin := plain.get(variant.policy)):
+            moved = amount(run.link_bytes or 0, twin.link_bytes or 0, "data")
+            time = speed(_time_s(run), _time_s(twin))
+            sentences.append(
+                f"Against {twin.name}, {run.name} moves {moved} over PCIe, and is {time}."
+            )
+    if pooled := next((run.counters for run, variant in pairs if variant.is_pooled), None):
+        size = (pooled["lookups"] or 0) / (pooled["bags"] or 1)
+        sentences.append(f"The mean bag size was {size:.3g}.")
+    return " ".join(sentences)
+
+
+def idle_options(settings: EmbedSettings, made: Sequence[Variant], setup: Setup) -> list[str]:
+    """A sentence for each option that was changed from its default, but that some runs ignore."""
+    usual = asdict(Tuning()) | {"ranks": None}
+    given = asdict(settings.tuning) | {"ranks": settings.ranks}
+    sentences = []
+    for option in (name for name in given if given[name] != usual[name]):
+        flag = f"--{option.replace('_', '-')}"
+        if option == "checkpoint_steps":
+            sentences += [] if setup.checkpoints else [f"{flag} has no effect without --out."]
+        elif names := [each.name for each in made if not each.uses(option, given[option])]:
+            sentences.append(f"{flag} has no effect on the time of {', '.join(names)}.")
+    return sentences
+
+
+def _time_s(run: Run) -> float:
+    return run.time_s or 0.0
+
+
+def _metric(run: Run, key: str) -> float:
+    return run.metrics[key] or 0.0

@@ -1,0 +1,1 @@
+"""`nearmem linear`: training a linear model on DPUs."""

@@ -1,0 +1,75 @@
+"""How good a model is, and when it first became good enough."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearmem.host_driver.data.types import Labelled
+from nearmem.host_driver.linear.formats import Array
+from nearmem.host_driver.linear.model import LinearModel
+from nearmem.host_driver.linear.scaling import Scaling
+from nearmem.models.errors import InputError
+from nearmem.models.quality import auc
+from nearmem.sims.result import Run
+
+Target = tuple[str, float]
+Point = dict[str, float | None]
+"""A `time_s`, and the quality of the model that the host had at that time."""
+
+_NEAR_BEST_AUC = 0.005
+_EXACT_BITS = 6
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Measures the model as it would be saved, on unscaled data."""
+
+    train: Labelled
+    test: Labelled | None
+    scaling: Scaling
+    loss: str
+
+    def __post_init__(self) -> None:
+        if self.test and self.test.x.shape[1] != self.train.x.shape[1]:
+            raise InputError(
+                f"the test samples have {self.test.x.shape[1]:,} features, "
+                f"but the training samples have {self.train.x.shape[1]:,}"
+            )
+
+    def model(self, weights: Array) -> LinearModel:
+        return LinearModel(*self.scaling.undo(weights), np.array(self.train.classes), self.loss)
+
+    def quality(self, weights: Array) -> Point:
+        """The accuracy and the AUC, on the test data if there is any."""
+        held_out = self.test or self.train
+        margins, y = self.model(weights).margins(held_out.x), held_out.y
+        return {"accuracy": float(np.mean((margins > 0) == y)), "auc": auc(y != 0, margins)}
+
+    def measures(self, weights: Array, class_weights: tuple[float, float]) -> Point:
+        """The loss on the training data, and the quality."""
+        loss = self.model(weights).mean_loss(self.train.x, self.train.y, class_weights)
+        return {"loss": loss, **self.quality(weights)}
+
+
+def is_measured(exchanges: int) -> bool:
+    """Whether to measure the model after so many exchanges.
+
+    Measuring takes a pass over the test data, so after the first 64 the points are 3% apart.
+    """
+    return exchanges % (1 << max(exchanges.bit_length() - _EXACT_BITS, 0)) == 0
+
+
+def default_target(runs: Sequence[Run]) -> Target | None:
+    """An AUC a little below the best of all runs."""
+    aucs = [each for run in runs if (each := run.metrics["auc"])]
+    return ("auc", round(max(aucs) - _NEAR_BEST_AUC, 3)) if aucs else None
+
+
+def time_to_target(
+    points: Sequence[Mapping[str, float | None]], target: Target | None
+) -> float | None:
+    quality, level = target or ("auc", math.inf)
+    times = (each["time_s"] for each in points if (each.get(quality) or 0) >= level)
+    return min(filter(None, times), default=None)

@@ -1,0 +1,46 @@
+"""Finds the algorithms that a user names."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from nearmem.host_driver.linear.algorithms import ALGORITHMS, LinearAlgorithm, MaSgd
+from nearmem.models.errors import InputError
+from nearmem.models.text import unknown
+from nearmem.sims.own_code import load_class, names_file, require_complete
+
+Choice = str | LinearAlgorithm | type[LinearAlgorithm]
+"""A name, a Python file that defines a subclass, the subclass, or an object of it."""
+
+
+def find_algorithms(
+    choice: Choice | Sequence[Choice], local_steps: int | str = 1
+) -> list[LinearAlgorithm]:
+    listed = [choice] if isinstance(choice, str) or not isinstance(choice, Sequence) else choice
+    found = [_find(each, local_steps) for each in listed]
+    if not found or len({each.name for each in found}) < len(found):
+        raise InputError("expected at least one algorithm, and a different `name` for each")
+    return found
+
+
+def is_built_in(algorithm: LinearAlgorithm) -> bool:
+    return type(algorithm) is type(ALGORITHMS.get(type(algorithm).name))
+
+
+def _find(choice: Choice, local_steps: int | str) -> LinearAlgorithm:
+    if isinstance(choice, os.PathLike):
+        choice = os.fspath(choice)
+    if isinstance(choice, str) and names_file(choice):
+        choice = load_class(choice, LinearAlgorithm)
+    if isinstance(choice, type) and issubclass(choice, LinearAlgorithm):
+        require_complete(choice)
+        choice = choice()
+    if not isinstance(choice, LinearAlgorithm):
+        if (name := str(choice).strip().lower()) not in ALGORITHMS:
+            raise unknown("algorithm", str(choice), ALGORITHMS)
+        return MaSgd(local_steps) if name == MaSgd.name else ALGORITHMS[name]
+    if not re.fullmatch(r"\w[\w.+-]{0,63}", str(choice.name)):  # it names the run's files
+        raise InputError(
+            f"an algorithm's name = {choice.name!r}: expected up to 64 letters, digits and hyphens"
+        )
+    return choice

@@ -1,0 +1,1 @@
+"""`nearmem pool`: one trace, pooled on the host and near memory."""

@@ -1,0 +1,153 @@
+"""One trace, pooled on the host and near memory."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nearmem.host_driver import progress
+from nearmem.host_driver.data import ReadOptions, read_trace
+from nearmem.host_driver.data.limits import size_text
+from nearmem.host_driver.data.types import Trace
+from nearmem.host_driver.pooling.batches import batches_of
+from nearmem.host_driver.pooling.demand import Demand
+from nearmem.host_driver.pooling.layout import Layout
+from nearmem.host_driver.pooling.placement import place
+from nearmem.models import arguments
+from nearmem.models.machine import load_machine
+from nearmem.models.machine.files import MachineSource
+from nearmem.sims.experiments.optimizers import OptimizerChoice
+from nearmem.sims.experiments.pool.baseline import run_host
+from nearmem.sims.experiments.pool.near import NAME, rtl_estimate_s, run_near
+from nearmem.sims.experiments.pool.serving import Arrivals
+from nearmem.sims.experiments.pool.settings import PoolJob
+from nearmem.sims.experiments.pool.summary import break_even_bag, remarks, verdict
+from nearmem.sims.experiments.pool.verify import KEPT_BYTES, Outputs, Reference, trained_rows
+from nearmem.sims.result import Result, Run
+from nearmem.sims.setup import Setup
+
+__all__ = ["PoolJob", "compare_pooling", "run_pool"]
+
+TraceSource = Trace | str | os.PathLike[str] | Mapping[str, ArrayLike] | ArrayLike
+
+
+def compare_pooling(
+    trace: TraceSource,
+    *,
+    ranks: int | None = None,
+    dim: int | None = None,
+    placement: str = PoolJob.placement,
+    mode: str = PoolJob.mode,
+    row_format: str = PoolJob.row_format,
+    batch: int = PoolJob.batch,
+    train: bool = PoolJob.train,
+    rate: float = PoolJob.rate,
+    optimizer: OptimizerChoice = PoolJob.optimizer,
+    qps: float | None = None,
+    reading: ReadOptions | None = None,
+    machine: MachineSource = None,
+    engine: str = "rtl",
+    seed: int | None = 0,
+    verify: bool = True,
+    timing_only: bool = False,
+) -> Result:
+    """Pools a trace on the host and near memory, as `nearmem pool` does.
+
+    `trace` is a file, a generator such as "zipf:rows=1e6,bag=40", a Trace, a dict with the keys of
+    an .npz trace, or an array of bags. `ranks` defaults to the machine's, and `dim` to the trace's
+    own widths, or else 64. `optimizer` is a name, a file, a subclass of Optimizer or an object of
+    one. The result has the runs "host" and "near-memory", and a verdict.
+    """
+    job = PoolJob(
+        ranks=ranks,
+        dim=dim,
+        placement=placement,
+        mode=mode,
+        row_format=row_format,
+        batch=batch,
+        train=train,
+        rate=rate,
+        optimizer=optimizer,
+        qps=qps,
+    )
+    setup = Setup(
+        machine=load_machine(machine),
+        engine=engine,
+        seed=arguments.seed(seed),
+        verify=verify,
+        timing_only=timing_only,
+    )
+    return run_pool(trace, job, setup, reading)
+
+
+def run_pool(
+    source: TraceSource,
+    job: PoolJob,
+    setup: Setup,
+    reading: ReadOptions | None = None,
+) -> Result:
+    machine = setup.machine
+    units = job.units_on(machine)
+    trace = read_trace(source, reading, setup.seed)
+    job.check(trace, setup)
+    demands = job.demands(trace, machine)
+    layouts = place(demands, machine, units, job.placement)
+    setup.announce(NAME, rtl_estimate_s(demands, layouts, machine))
+
+    near, doubts = run_near(trace, job, setup, demands, layouts)
+    host = run_host(trace, job, setup)
+    if not setup.timing_only:
+        _add_host_values(host, near, trace, job, setup, demands, layouts)
+    # Under a given load both runs last as long as the arrivals, so their latencies are compared.
+    theirs_s, ours_s = (run.metrics["p99_s"] if job.qps else run.time_s for run in (host, near))
+    speedup = (theirs_s or 0) / ours_s if ours_s else 1.0
+    filled = sum(np.count_nonzero(np.diff(bags.offsets)) for bags in trace.tables)
+    has_break_even = not job.qps and job.placement != "hybrid"
+    near.metrics |= {
+        "speedup": speedup,
+        "mean_bag": sum(len(bags.indices) for bags in trace.tables) / int(filled),
+        "break_even_bag": break_even_bag(demands, layouts, machine, speedup)
+        if has_break_even
+        else None,
+    }
+    named: dict[str, Any] = {
+        "trace": os.fspath(source) if isinstance(source, str | os.PathLike) else trace.description,
+        "reading": asdict(reading or ReadOptions()),
+    }
+    return Result(
+        command="pool",
+        config=setup.config(**named, **job.config(trace, machine)),
+        runs=[host, near],
+        verdict=verdict(host, near, job, layouts, machine),
+        remarks=[*remarks(job, demands, machine, Arrivals.of(trace, job, setup.seed)), *doubts],
+    )
+
+
+def _add_host_values(
+    host: Run,
+    near: Run,
+    trace: Trace,
+    job: PoolJob,
+    setup: Setup,
+    demands: Sequence[Demand],
+    layouts: Sequence[Layout],
+) -> None:
+    """The host adds in index order, as PyTorch does."""
+    if "pooled" not in near.arrays and setup.checkpoints:
+        progress.note(
+            f"The pooled rows exceed {size_text(KEPT_BYTES)}, so only their digest is kept."
+        )
+    is_reference = near.verified or near.engine == "model"
+    is_in_order = job.placement != "hybrid" and all(layout.row_parts == 1 for layout in layouts)
+    if is_reference and is_in_order:
+        host.digest, host.arrays = near.digest, near.arrays
+        return
+    reference = Reference(trace, job, setup.seed, [1] * len(layouts), demands)
+    outputs = Outputs(trace, demands)
+    for batch in batches_of(trace, job.batch):
+        outputs.add(reference.step(batch))
+    trained = trained_rows(trace, demands, reference.read) if job.train else {}
+    host.digest, host.arrays = outputs.finish(trained)

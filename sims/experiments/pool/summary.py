@@ -1,0 +1,109 @@
+"""Does pooling near memory help this trace, and from what bag size would it?"""
+
+import bisect
+from collections.abc import Iterator, Sequence
+
+from nearmem.host_driver.pooling.demand import Demand, batch_ps
+from nearmem.host_driver.pooling.layout import Layout
+from nearmem.host_driver.pooling.placement import capacity_bytes, fullest_bytes
+from nearmem.models.machine import Machine
+from nearmem.sims.experiments.pool.serving import Arrivals
+from nearmem.sims.experiments.pool.settings import PoolJob
+from nearmem.sims.report.quantities import scaled
+from nearmem.sims.report.verdicts import speed
+from nearmem.sims.result import Run
+
+_BAG_SIZES = range(1, 4097)
+_ENOUGH_FOR_P99 = 100
+
+
+def break_even_bag(
+    demands: Sequence[Demand], layouts: Sequence[Layout], machine: Machine, speedup: float
+) -> int | None:
+    """The least bag size at which near-memory would be no slower, or None if there is none.
+
+    The same look-ups are cut into bags of another size. That changes nothing for the host, and
+    near memory mostly how many rows cross the channel; the measured time is scaled to match.
+    """
+    allowed_ps = batch_ps(demands, layouts, machine) * speedup
+    # With few bags in a batch the adders wait, so the time need not fall all the way.
+    sizes = (1 << bits for bits in range(_BAG_SIZES[-1].bit_length()))
+
+    def is_enough(size: int) -> bool:
+        return batch_ps(demands, layouts, machine, size) <= allowed_ps
+
+    if (enough := next(filter(is_enough, sizes), None)) is None:
+        return None
+    return _BAG_SIZES[bisect.bisect_left(_BAG_SIZES, True, enough // 2, enough, key=is_enough)]
+
+
+def verdict(host: Run, near: Run, job: PoolJob, layouts: Sequence[Layout], machine: Machine) -> str:
+    sentences = [*(_under_load(host, near, job.qps) if job.qps else _outcome(host, near))]
+    if (share := near.metrics.get("host_share")) is not None:
+        sentences.append(f"The host itself serves {share:.0%} of its look-ups.")
+    elif not job.qps:
+        sentences.append(_bag_sizes(near))
+    hit_rate, fetched_bytes = host.metrics["cache_hit_rate"], host.counters["fetched_bytes"]
+    assert hit_rate is not None and fetched_bytes is not None
+    if hit_rate >= 0.05 and fetched_bytes < machine.host.cache_mb * 1e6:
+        sentences.append(
+            "The host's cache began empty and never filled, so a longer trace may favour the host."
+        )
+    if near.engine == "board":
+        sentences.append("The board's time is that of its block RAM; the host's is that of DRAM.")
+    return " ".join([*sentences, *capacity_note(layouts, machine)])
+
+
+def remarks(
+    job: PoolJob, demands: Sequence[Demand], machine: Machine, arrivals: Arrivals | None
+) -> Iterator[str]:
+    shapes = [demand.shape for demand in demands]
+    table_bytes = sum(shape.rows * (shape.row_bytes + shape.state_bytes) for shape in shapes)
+    yield from machine.capacity_remark(table_bytes, job.ranks_on(machine))
+    if job.train and not demands[0].in_unit:
+        yield f"The units lack {job.rule.name}, so the host reads and rewrites each changed row."
+    if job.placement == "column" and any(shape.state_size % shape.dim for shape in shapes):
+        yield f"The state of {job.rule.name} belongs to a whole row, so the tables stay whole."
+    if arrivals and (count := len(arrivals.times_ps)) < _ENOUGH_FOR_P99:
+        yield (
+            f"The measured requests number only {count}, so p99 is the slowest of them. A request "
+            "is one batch; a longer trace or a smaller --batch gives more."
+        )
+
+
+def capacity_note(layouts: Sequence[Layout], machine: Machine) -> list[str]:
+    """A sentence if the tables would not fit their ranks, or else none."""
+    if (held_bytes := fullest_bytes(layouts)) <= capacity_bytes(machine):
+        return []
+    rank_gib, stated_gib = held_bytes / machine.pool.ranks_per_unit / 2**30, machine.dram.rank_gib
+    return [f"This assumes ranks of {rank_gib:,.1f} GiB, more than dram.rank_gib ({stated_gib:g})."]
+
+
+def _outcome(host: Run, near: Run) -> Iterator[str]:
+    assert host.time_s and near.time_s and host.link_bytes is not None and near.link_bytes
+    yield (
+        f"Near-memory pooling is {speed(near.time_s, host.time_s, 'the host')}, and moves "
+        f"{scaled(near.link_bytes, 'B')} over the channel against {scaled(host.link_bytes, 'B')}."
+    )
+
+
+def _under_load(host: Run, near: Run, qps: float) -> Iterator[str]:
+    ours_s, theirs_s = near.metrics["p99_s"] or 0, host.metrics["p99_s"] or 0
+    yield (
+        f"At {qps:,.10g} requests a second, near-memory pooling answers "
+        f"{speed(ours_s, theirs_s, 'the host')} at p99: "
+        f"{scaled(ours_s, 's')} against {scaled(theirs_s, 's')}."
+    )
+    for run, side in ((host, "The host"), (near, "Near-memory pooling")):
+        if (most := run.metrics["max_qps"] or 0) <= qps:
+            yield (
+                f"{side} cannot keep up: it serves about {float(f'{most:.3g}'):,.10g} a second, "
+                "so its queue and its latency grow for as long as the trace lasts."
+            )
+
+
+def _bag_sizes(near: Run) -> str:
+    if (size := near.metrics["break_even_bag"]) is None:
+        return "It would not break even with these look-ups in bags of any size."
+    rows = "1 row" if size == 1 else f"{size} rows"
+    return f"It breaks even at {rows} a bag; this trace averages {near.metrics['mean_bag']:.3g}."

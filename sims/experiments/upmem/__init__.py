@@ -1,0 +1,1 @@
+"""A command that builds or runs programs for UPMEM's SDK."""

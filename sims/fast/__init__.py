@@ -1,1 +1,0 @@
-"""The block APIs without RTL, and the fitting of their time."""

@@ -1,1 +1,0 @@
-"""The linear kernel without RTL: values from NumPy, and time from a fitted formula."""

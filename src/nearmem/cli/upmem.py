@@ -1,0 +1,45 @@
+"""Build or run a C program for UPMEM's SDK, unchanged, on DPUs in RTL.
+
+COMMAND runs with our dpu-upmem-dpurte-clang and dpu-pkg-config on its PATH, and with the simulator
+behind the host library. Its output and its exit status pass through.
+
+  nearmem upmem -- make NR_DPUS=4
+  nearmem upmem -- ./bin/host_code
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from nearmem.cli.console import show_result
+from nearmem.cli.values import count
+from nearmem.sims.experiments.upmem.run import run_upmem
+from nearmem.sims.experiments.upmem.settings import UpmemJob
+from nearmem.sims.experiments.upmem.summary import EXIT_STATUS
+from nearmem.sims.result import Result
+from nearmem.sims.setup import Setup
+
+ENGINES = ("rtl",)
+MACHINE = "upmem"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--dpus", type=count, metavar="N", help="what DPU_ALLOCATE_ALL gives (default: one rank)")
+    add("--max-cycles", type=count, metavar="N", help="halt a longer launch, and say where it is")
+
+
+def simulate(args: Namespace, setup: Setup) -> Result:
+    job = UpmemJob(
+        command=args.command, dpus=args.dpus, max_cycles=args.max_cycles, output_to_stderr=args.json
+    )
+    return run_upmem(job, setup)
+
+
+def show(result: Result, args: Namespace) -> None:
+    """A command that used no DPU, such as a build, gets no summary."""
+    if result.config["dpus"]:
+        print()
+        show_result(result)
+
+
+def exit_status(result: Result) -> int:
+    return result.runs[0].counters[EXIT_STATUS] or 0

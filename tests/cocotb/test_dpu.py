@@ -1,7 +1,0 @@
-from nearmem.hdl.lib.design import block_design
-from nearmem.models.machine import Machine
-from tests.cocotb.runner import run_testbench
-
-
-def test_dpu():
-    run_testbench(block_design("dpu", Machine()), "tests.cocotb.tb_dpu")

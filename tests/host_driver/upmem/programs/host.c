@@ -1,0 +1,129 @@
+// Uses every call of the host's headers, in the scenario that its argument names.
+#define _GNU_SOURCE
+#include <assert.h>
+#include <dpu.h>
+#include <dpu_log.h>
+#include <dpu_probe.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+
+static struct dpu_set_t set, dpu, rank;
+
+static void give(struct dpu_set_t to, const char *name, int64_t number) {
+  DPU_ASSERT(dpu_copy_to(to, name, 0, &number, sizeof number));
+}
+
+static void open_dpus(uint32_t count, const char *program) {
+  DPU_ASSERT(dpu_alloc(count, "backend=hw", &set));
+  DPU_ASSERT(dpu_load(set, program, NULL));
+}
+
+static double now_s(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+static dpu_error_t note_rank(struct dpu_set_t one, uint32_t index, void *sizes) {
+  return dpu_get_nr_dpus(one, (uint32_t *)sizes + index);
+}
+
+// The machine has two DPUs to a rank.
+static void subsets(void) {
+  uint32_t d, r, count, sizes[3];
+  int64_t values[5] = {0, 10, 20, 30, 40};
+  open_dpus(5, "add1");
+  DPU_ASSERT(dpu_get_nr_ranks(set, &count));
+  DPU_ASSERT(dpu_callback(set, note_rank, sizes, DPU_CALLBACK_ASYNC));
+  assert(count == 3 && sizes[0] == 2 && sizes[2] == 1);
+  DPU_RANK_FOREACH(set, rank, r) if (r == 1) DPU_FOREACH(rank, dpu) DPU_ASSERT(dpu_load(dpu, "add2", NULL));
+  DPU_FOREACH(set, dpu, d) if (d != 3) DPU_ASSERT(dpu_prepare_xfer(dpu, &values[d]));
+  assert(d == 5);
+  DPU_ASSERT(dpu_push_xfer(set, DPU_XFER_TO_DPU, "value", 0, 8, DPU_XFER_NO_RESET));
+  DPU_ASSERT(dpu_launch(set, DPU_SYNCHRONOUS));
+  DPU_ASSERT(dpu_launch(dpu, DPU_SYNCHRONOUS));
+  DPU_ASSERT(dpu_push_xfer(set, DPU_XFER_FROM_DPU, "value", 0, 8, DPU_XFER_DEFAULT));
+  DPU_ASSERT(dpu_push_xfer(set, DPU_XFER_FROM_DPU, "rounds", 0, 8, DPU_XFER_DEFAULT));  // to nobody
+  assert(!memcmp(values, (int64_t[]){1, 11, 22, 30, 42}, sizeof values));
+  DPU_FOREACH(set, dpu) DPU_ASSERT(dpulog_read_for_dpu(dpu.dpu, stdout));
+
+  struct dpu_set_t more;
+  DPU_ASSERT(dpu_alloc_ranks(2, NULL, &more));
+  DPU_ASSERT(dpu_get_nr_dpus(more, &count));
+  assert(count == 4 && dpu_launch(more, DPU_SYNCHRONOUS) == DPU_ERR_NO_PROGRAM_LOADED);
+  assert(dpu_load(more, "nowhere", NULL) == DPU_ERR_ELF_NO_SUCH_FILE);
+  assert(dpu_load(more, "host", NULL) == DPU_ERR_ELF_INVALID_FILE);
+  assert(dpu_copy_to(set, "valu", 0, values, 8) == DPU_ERR_UNKNOWN_SYMBOL);
+  assert(strstr(dpu_error_to_string(DPU_ERR_UNKNOWN_SYMBOL), "value"));
+  assert(dpu_copy_to(set, "value", 4, values, 8) == DPU_ERR_INVALID_SYMBOL_ACCESS);
+  assert(dpu_copy_from(set, "value", 0, values, 8) == DPU_ERR_INVALID_DPU_SET);
+  assert(dpu_free(rank) == DPU_ERR_INVALID_DPU_SET && dpu_free(more) == DPU_OK);
+  assert(dpu_sync(more) == DPU_ERR_INVALID_DPU_SET && dpu_alloc(0, NULL, &more) == DPU_ERR_ALLOCATION);
+  DPU_ASSERT(dpu_alloc(DPU_ALLOCATE_ALL, NULL, &more));
+  DPU_ASSERT(dpu_get_nr_dpus(more, &count));
+  assert(count == 2);
+}
+
+// Both ranks run side by side, and then one runs alone.
+static void asynchronous(void) {
+  int64_t rounds = 2000, value;
+  bool done, fault;
+  struct dpu_probe_t probe;
+  double joules, seconds;
+  open_dpus(4, "add1");
+  DPU_ASSERT(dpu_broadcast_to(set, "rounds", 0, &rounds, 8, DPU_XFER_ASYNC));
+  DPU_ASSERT(dpu_probe_init("both", &probe));
+  DPU_ASSERT(dpu_probe_start(&probe));
+  DPU_RANK_FOREACH(set, rank) DPU_ASSERT(dpu_launch(rank, DPU_ASYNCHRONOUS));
+  DPU_ASSERT(dpu_status(set, &done, &fault));
+  assert(!done);
+  DPU_ASSERT(dpu_sync(set));
+  DPU_ASSERT(dpu_probe_stop(&probe));
+  DPU_ASSERT(dpu_probe_get(&probe, DPU_ENERGY, DPU_AVERAGE, &joules));
+  DPU_ASSERT(dpu_probe_get(&probe, DPU_TIME, DPU_ACCUMULATE, &seconds));
+  DPU_ASSERT(dpu_probe_deinit(&probe));
+
+  struct timeval before, after;
+  gettimeofday(&before, NULL);
+  clock_t ticks = clock();
+  double start_s = now_s();
+  DPU_ASSERT(dpu_launch(rank, DPU_ASYNCHRONOUS));
+  do DPU_ASSERT(dpu_status(rank, &done, &fault));
+  while (!done);
+  gettimeofday(&after, NULL);
+  printf("%g %g %g %g %g\n", joules, seconds, now_s() - start_s, (double)(clock() - ticks) / CLOCKS_PER_SEC,
+         after.tv_sec - before.tv_sec + (after.tv_usec - before.tv_usec) / 1e6);
+  DPU_FOREACH(rank, dpu) DPU_ASSERT(dpu_copy_from(dpu, "value", 0, &value, 8));
+  assert(!fault && value == 2);
+}
+
+static void kill_self(int number) { raise(SIGKILL); }
+
+int main(int argc, char **argv) {
+  const char *scenario = argv[1];
+  if (!strcmp(scenario, "subsets")) {
+    subsets();
+  } else if (!strcmp(scenario, "asynchronous")) {
+    asynchronous();
+  } else if (!strcmp(scenario, "fault")) {
+    open_dpus(3, "add1");
+    DPU_FOREACH(set, dpu) continue;
+    give(dpu, "value", -1);
+    DPU_ASSERT(dpu_launch(set, DPU_ASYNCHRONOUS));
+    DPU_ASSERT(dpu_sync(set));
+  } else if (!strcmp(scenario, "endless") || !strcmp(scenario, "killed")) {
+    open_dpus(1, "add1");
+    give(set, "rounds", 1ll << 40);
+    printf("%d\n", getpid()), fflush(stdout);
+    if (*scenario == 'k') signal(SIGALRM, kill_self), ualarm(200000, 0);
+    DPU_ASSERT(dpu_launch(set, DPU_SYNCHRONOUS));
+  } else {
+    open_dpus(1, scenario);
+    DPU_ASSERT(dpu_launch(set, DPU_SYNCHRONOUS));
+    DPU_ASSERT(dpu_log_read(set, stdout));
+  }
+  return dpu_free(set);
+}

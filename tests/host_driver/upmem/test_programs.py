@@ -1,0 +1,157 @@
+"""Programs written as for UPMEM's SDK, built and run by `nearmem upmem`."""
+
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from nearmem.cli.main import main
+from tests import ROOT
+
+PROGRAMS = Path(__file__).with_name("programs")
+CLANG = "dpu-upmem-dpurte-clang"
+SMALL_RANKS = "--set", "dpu.dpus_per_rank=2"
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("a folder")
+    host, adder = (shlex.quote(str(PROGRAMS / name)) for name in ("host.c", "adder.c"))
+    script = f"""cd {shlex.quote(str(folder))}
+        cc `dpu-pkg-config --cflags --libs dpu` -o host {host}
+        {CLANG} -O2 -flto -DSTEP=1 -o add1 {adder}
+        {CLANG} -D STEP=2 -MMD -c {adder}
+        {CLANG} adder.o -lm -o add2"""
+    assert main(["upmem", "--", "sh", "-ec", script]) == 0
+    return folder
+
+
+@pytest.fixture
+def upmem(built, monkeypatch, capfd):
+    """Gives the exit status, the run, and what the command printed."""
+    monkeypatch.chdir(built)
+
+    def run(script, *options):
+        status = main(["upmem", "--json", *map(str, options), "--", "sh", "-ec", script])
+        out, err = capfd.readouterr()
+        (run,) = json.loads(out)["runs"]
+        return status, run, err
+
+    return run
+
+
+@pytest.mark.parametrize("machine", ["upmem", pytest.param("default", marks=pytest.mark.full)])
+def test_every_call_of_the_dpu(upmem, machine):
+    source = shlex.quote(str(PROGRAMS / "device.c"))
+    script = f"{CLANG} -O2 -Wall -Werror -DNR_TASKLETS=12 -o every {source}; ./host every"
+    status, run, printed = upmem(script, "--machine", machine)
+    assert status == 0 and printed.endswith("1099511627776 \\x1b[2J\n"), printed
+    assert {"synchronize", "reach_mram"} <= {row["function"] for row in run["tables"]["Profile"]}
+
+
+def test_subsets_ranks_and_refusals(upmem, built):
+    status, run, printed = upmem("./host subsets", *SMALL_RANKS)
+    assert (status, printed.split()[-5:]) == (0, ["1", "11", "22", "2", "42"]), printed
+    assert run["counters"]["to_dpu_bytes"] == run["counters"]["from_dpu_bytes"] == 4 * 8
+    assert (
+        sum(row["instructions"] for row in run["tables"]["Profile"])
+        == run["counters"]["instructions"]
+    )
+    assert (built / "adder.d").read_text().startswith("adder.o: ")
+
+
+def test_ranks_overlap_and_the_programs_clocks_show_simulated_time(upmem):
+    """At 1 MHz a launch takes so long that the program's CPU time hardly counts."""
+    status, run, printed = upmem("./host asynchronous", *SMALL_RANKS, "--set", "dpu.clock_mhz=1")
+    assert status == 0, printed
+    joules, *times_s = map(float, printed.split()[-5:])
+    launch_s = run["counters"]["cycles"] / 6 / 1e6
+    assert run["breakdown_s"]["kernel"] == pytest.approx(2 * launch_s, rel=0.01)
+    busy = run["metrics"]["instructions_per_cycle"]
+    assert run["metrics"]["bound_s"] == pytest.approx(2 * launch_s * busy, rel=0.01)
+    assert times_s == pytest.approx([launch_s] * 4, rel=0.2)
+    assert joules == pytest.approx(run["energy_j"] / 2, rel=0.05)
+    assert sum(run["breakdown_s"].values()) == pytest.approx(run["time_s"])
+
+
+def test_a_fault_names_its_place_its_addresses_and_its_size(upmem):
+    status, run, printed = upmem("./host fault")
+    assert status == run["counters"]["exit_status"] == 1
+    assert "DPU 2: tasklet 0 at pc" in printed
+    assert (
+        "in main (adder.c:9): bad DMA of 16 B from MRAM at 0xc100000 to WRAM at 0x2000" in printed
+    )
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("mem_alloc(70000);", "no room left for 70,000 B. The last call was from main (bad.c:4)"),
+        ("sem_take(&never);", "deadlock: tasklet 0 asleep at pc"),
+    ],
+)
+def test_a_mistake_with_the_runtime_is_named(upmem, built, statement, message):
+    start = "#include <alloc.h>\n#include <sem.h>\nSEMAPHORE_INIT(never, 0);\n"
+    (built / "bad.c").write_text(f"{start}int main() {{ {statement} }}")
+    status, _, printed = upmem(f"{CLANG} -o bad bad.c; ./host bad")
+    assert status == 1 and message in printed, printed
+
+
+@pytest.mark.parametrize("compiler", [CLANG, "cc `dpu-pkg-config --libs dpu`"])
+def test_a_call_that_is_lacking_fails_the_build_by_name(upmem, built, compiler):
+    (built / "lacks.c").write_text("int main() { return dpu_lacking(); }")
+    status, _, printed = upmem(f"{compiler} -o lacks lacks.c")
+    assert status == 1 and "dpu_lacking" in printed and not (built / "lacks").exists()
+
+
+def test_a_program_for_another_machine_is_refused(upmem):
+    status, _, printed = upmem("./host add1", "--machine", "default")
+    assert status == 1 and "needs dpu.extended_isa = true, but that is false" in printed
+
+
+def test_exit_statuses(upmem, capfd):
+    assert upmem("exit 42")[0] == 42
+    assert upmem("exec ./host killed")[0] == 128 + 9
+    status, _, printed = upmem("./host endless", "--max-cycles", "1e4")
+    assert status == 1 and "halted at its limit of cycles" in printed
+    assert main(["upmem", "--", "./nowhere"]) == 2
+    assert "cannot run ./nowhere" in capfd.readouterr().err
+    alone = subprocess.run(["./host", "add1"], capture_output=True, text=True, check=False)
+    assert alone.returncode == 1 and "nearmem upmem -- COMMAND" in alone.stderr
+
+
+@pytest.mark.parametrize("how", ["terminate", "kill"])
+def test_no_process_outlives_the_simulator_and_it_has_no_network_port(built, how):
+    command = [sys.executable, "-m", "nearmem", "upmem", "--", "sh", "-c", "./host endless; exit"]
+    with psutil.Popen(command, cwd=built, stdout=subprocess.PIPE) as simulator:
+        try:
+            assert simulator.stdout.readline()
+            children = simulator.children(recursive=True)
+            ports = [each for each in psutil.net_connections() if each.pid == simulator.pid]
+        finally:
+            getattr(simulator, how)()
+        assert (
+            simulator.stdout.read() == b""
+        )  # which returns once all that share the pipe have ended
+    assert len(children) == 2 and ports == []
+
+
+def test_the_example_with_its_summary_and_waves(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    assert (
+        main(["upmem", "--", "make", "-sf", str(ROOT / "examples/upmem/Makefile"), "NR_DPUS=2"])
+        == 0
+    )
+    assert capfd.readouterr().out == ""
+    assert main(["upmem", "--out", "out", "--waves", "1:0:100", "--", "bin/host"]) == 0
+    shown = capfd.readouterr().out
+    assert (
+        shown.index("The results are right")
+        < shown.index("Where the energy went")
+        < shown.index("scale")
+    )
+    assert (tmp_path / "out/waves.vcd").stat().st_size and (tmp_path / "out/result.json").exists()

@@ -1,0 +1,114 @@
+"""Presets, how they combine, and what follows from their DRAM."""
+
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nearmem.models.errors import InputError
+from nearmem.models.machine import Machine, load_machine, machine_files, machine_toml
+
+
+def test_the_server_is_eight_ddr5_channels_and_256_gib():
+    server = load_machine("server")
+    assert server.dram.peak_gb_per_s == pytest.approx(8 * 38.4)
+    assert server.ranks * server.dram.rank_gib == 256
+    assert 1e6 / server.pool.clock_mhz == pytest.approx(server.dram.burst_ps)
+
+
+def test_presets_and_files_combine_and_the_last_wins(tmp_path):
+    (mine := tmp_path / "mine.toml").write_text("[host]\nthreads = 3\n")
+    both = load_machine(f"Server, rtx4090,{mine}")
+    assert (both.dram, both.device) == (load_machine("server").dram, load_machine("rtx4090").device)
+    assert (both.host.threads, load_machine(f"{mine},server").host.threads) == (3, 56)
+    assert machine_files(f"server,{mine}")[1] == mine
+    assert load_machine("server,cxl") == load_machine("cxl")
+    (odd := tmp_path / "a,b.toml").write_text('extends = "server"\n')
+    assert load_machine(str(odd)) == load_machine("server")
+
+
+@pytest.mark.parametrize("standard", ["ddr4-2400", "ddr4-3200", "ddr5-4800", "hbm2"])
+def test_a_standard_replaces_the_whole_of_another(standard):
+    for earlier in ("ddr5-4800", "hbm2"):
+        alone, after = (
+            load_machine(each, {"dram.ranks": 4}) for each in (standard, f"{earlier},{standard}")
+        )
+        assert (after.dram, after.pool, after.energy) == (alone.dram, alone.pool, alone.energy)
+    assert load_machine("ddr4-2400") == Machine()
+
+
+def test_the_hosts_bandwidth_follows_its_dram(tmp_path):
+    def gb_per_s(*arguments):
+        return load_machine(*arguments).host.memory_gb_per_s
+
+    whole = 307.2 * (1 - 710 / 9375)
+    assert gb_per_s("server") == pytest.approx(whole)
+    assert gb_per_s("server", "dram.channels=4") == pytest.approx(whole / 4)
+    assert gb_per_s("cxl") == 26.4
+    assert gb_per_s("server", {"host.memory_gb_per_s": 99, "dram.channels": 4}) == 99
+    assert gb_per_s(None, "dram.channels=4") == 150
+    printed = machine_toml(load_machine("server")).replace("channels = 16", "channels = 8")
+    (path := tmp_path / "edited.toml").write_text(printed)
+    assert gb_per_s(path) == pytest.approx(whole / 2)
+
+
+def test_the_machines_ranks_fill_its_channels_evenly():
+    assert Machine().ranks == 8
+    assert load_machine("hbm2", {"dram.channels": 8}).ranks == 8
+    assert load_machine("server", {"dram.channels": 12, "pool.ranks_per_unit": 2}).ranks == 48
+
+
+@pytest.mark.parametrize(
+    ("machine", "ranks", "fits_gib", "words"),
+    [
+        (None, 1, 4096, "one socket"),
+        ("server", None, 256, "32 ranks"),
+        ("server", 64, 512, "64 ranks"),
+        ({"host.memory_gib": 10}, None, 10, "host.memory_gib"),
+    ],
+)
+def test_tables_that_do_not_fit_are_remarked_on(machine, ranks, fits_gib, words):
+    remark = load_machine(machine).capacity_remark
+    assert remark(fits_gib * 2**30, ranks) == []
+    assert words in remark(fits_gib * 2**30 + 1, ranks)[0]
+    assert "4,656.6 GiB" in remark(5e12, ranks)[0]
+
+
+def test_dicts_may_be_nested_or_dotted():
+    expected = load_machine(None, ["host.threads=3", "pool.lanes=8"])
+    assert load_machine({"host": {"threads": np.int64(3)}, "pool.lanes": 8}) == expected
+    assert load_machine({"format": 1, "pool": expected.pool}, {"host": {"threads": 3}}) == expected
+    assert load_machine(load_machine("cxl").model_dump()) == load_machine("cxl")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("server,rtx490", "did you mean 'rtx4090'"),
+        ({"host": {"treads": 3}}, "did you mean 'host.threads'"),
+        ({"host.cache_gb_per_s": 1e-300}, "greater than or equal to 0.001"),
+        ({"dram.burst_length": 16}, "t_ccd_s must be at least 8"),
+        (7, "expected a preset's name"),
+    ],
+)
+def test_what_is_refused(source, message):
+    with pytest.raises(InputError, match=message):
+        load_machine(source)
+
+
+WORDS = st.sampled_from(["host", "threads", "host.threads", "dpu.sigmoid", "server", "a\0", ","])
+ANYTHING = st.recursive(
+    WORDS | st.none() | st.integers() | st.floats() | st.just(np.zeros(2)),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(WORDS | st.none(), inner, max_size=2)
+    ),
+    max_leaves=4,
+)
+
+
+@given(ANYTHING, ANYTHING)
+def test_any_arguments_give_a_machine_or_an_input_error(source, settings):
+    with suppress(InputError):
+        assert isinstance(load_machine(source, settings), Machine)

@@ -1,0 +1,337 @@
+"""Placement, the hybrid, serving under load, bounds and bottlenecks."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from nearmem import InputError, compare_pooling, load_machine
+from nearmem.host_driver.data import read_trace
+from nearmem.host_driver.data.types import Trace
+from nearmem.host_driver.pooling.batches import batches_of
+from nearmem.host_driver.pooling.bypass import Bypass
+from nearmem.host_driver.pooling.hybrid import HotRows
+from nearmem.host_driver.pooling.layout import Layout, Shape
+from nearmem.host_driver.pooling.placement import place
+from nearmem.models.timing.pool.estimates import rewrite_ps
+from nearmem.sims.experiments.pool.host import HostTables
+from nearmem.sims.experiments.pool.run import PoolJob
+
+EIGHT_CHANNELS = {"dram.channels": 8, "dram.ranks": 16, "host.cache_mb": 256}
+MACHINES = [None, {"dram.ranks": 4}, EIGHT_CHANNELS, "server", "cxl"]
+SKEWED = "zipf:alpha=1.05,rows=1e6,tables=2,bags=512,bag=40"
+UNIFORM = "zipf:alpha=0,rows=1e7,tables=8,bags=64,bag="
+
+
+def timed(trace, machine=None, **options):
+    return compare_pooling(trace, machine=machine, engine="model", timing_only=True, **options)
+
+
+def random_case(seed, machines):
+    rng = np.random.default_rng(seed)
+
+    def pick(*values):
+        return values[rng.integers(len(values))]
+
+    machine, batch = pick(*machines), pick(32, 128, 256)
+    bags = batch * pick(1, 2, 4, 8)
+    if rng.random() < 0.2:
+        trace = f"mlperf:alpha={pick(0, 0.9, 1.05)},rows={pick(1e4, 1e6, 1e7):.0f}"
+        trace += f",bags={min(bags, 512)}"
+    else:
+        trace = f"zipf:alpha={pick(0, 0.7, 1.05, 1.3)},rows={pick(1e3, 1e5, 1e7):.0f}"
+        trace += f",tables={pick(1, 2, 3, 8, 12)},bags={bags},bag={pick(1, 2, 4, 20, 80)}"
+    options = {"dim": pick(16, 32, 64, 128), "batch": batch, "train": rng.random() < 0.4}
+    return read_trace(trace), {"machine": machine, **options}
+
+
+CASES = [
+    *((seed, MACHINES[:1]) for seed in range(4)),
+    *(pytest.param(seed, MACHINES, marks=pytest.mark.full) for seed in range(4, 60)),
+]
+
+
+@pytest.mark.parametrize(("seed", "machines"), CASES)
+def test_auto_is_near_the_best_plain_placement_and_hybrid_keeps_up_with_the_host(seed, machines):
+    trace, options = random_case(seed, machines)
+    kinds = "table", "row", "column", "auto", "hybrid"
+    results = {kind: timed(trace, placement=kind, **options) for kind in kinds}
+    assert results["hybrid"]["near-memory"].metrics["speedup"] >= 0.98
+    for result in results.values():
+        assert all(0 < run.metrics["bound_s"] <= 1.02 * run.time_s for run in result)
+    fitting = [kind for kind in kinds[:3] if "assumes ranks" not in results[kind].verdict] or [
+        "row"
+    ]
+
+    def over_the_best():
+        best_s = min(results[kind]["near-memory"].time_s for kind in fitting)
+        return results["auto"]["near-memory"].time_s / best_s
+
+    if over_the_best() > 1.1:  # the model may be as far off itself, so the RTL decides
+        results = {k: compare_pooling(trace, placement=k, **options) for k in [*fitting, "auto"]}
+    assert over_the_best() <= 1.1
+
+
+def test_auto_counts_the_hosts_join():
+    trace, options = "mlperf:alpha=1.05,rows=1e6,bags=256", {"machine": EIGHT_CHANNELS, "dim": 32}
+    auto, row = (timed(trace, placement=kind, **options)["near-memory"] for kind in ("auto", "row"))
+    assert "joining" in row.bottleneck
+    assert auto.time_s < row.time_s / 2
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "rowwise-adagrad"])
+def test_large_tables_load_and_fill_the_units_evenly_in_training(optimizer):
+    machine = load_machine({"dram.channels": 8})
+    job = PoolJob(dim=128, batch=2048, train=True, optimizer=optimizer)
+    demands = job.demands(read_trace("mlperf:alpha=0.9,rows=4e7,bags=2048"), machine)
+    layouts, lookups = place(demands, machine, 32), np.zeros(32)
+    for demand, layout in zip(demands, layouts, strict=True):
+        lookups[list(layout.units)] += demand.lookups / len(layout.units)
+    assert lookups.max() < 1.25 * lookups.mean()
+    assert (max(layout.column_parts for layout in layouts) == 1) == (optimizer != "sgd")
+    assert sum(layout.row_parts for layout in layouts) < 26 * 32 / 4
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"mode": "max", "row_format": "fp16"}, {"train": True, "mode": "mean"}],
+)
+def test_host_and_units_share_a_skewed_trace_exactly_and_beat_either_alone(options):
+    machine = {"host.cache_gb_per_s": 10}
+    options = {"machine": machine, "ranks": 2, "dim": 32, "batch": 64, **options}
+    host, run = compare_pooling(SKEWED, placement="hybrid", **options)
+    model = compare_pooling(SKEWED, placement="hybrid", engine="model", **options)["near-memory"]
+    assert run.verified
+    assert 0.1 < run.metrics["host_share"] < 0.9
+    assert run.time_s < min(host.time_s, timed(SKEWED, **options)["near-memory"].time_s)
+    assert (model.digest, model.time_s) == (run.digest, pytest.approx(run.time_s, rel=0.1))
+    np.testing.assert_allclose(run.arrays["pooled"], host.arrays["pooled"], atol=1e-4)
+
+
+def test_hybrid_leaves_bags_of_one_to_the_host():
+    host, run = compare_pooling(f"{UNIFORM}1", placement="hybrid", dim=20, train=True)
+    assert (run.time_s, run.link_bytes, run.digest) == (host.time_s, host.link_bytes, host.digest)
+    assert run.tables["Placement"][0]["placed"] == "on the host" and run.rtl_parts == []
+
+
+def test_the_hot_rows_are_those_that_earlier_batches_used_most():
+    trace, machine = read_trace(SKEWED), load_machine({"host.cache_gb_per_s": 40})
+    demands = PoolJob(batch=64).demands(trace, machine)
+    hot, uses = HotRows(demands, place(demands, machine, 2, "hybrid"), machine), np.zeros(10**6)
+    shared = 0
+    for batch in batches_of(trace, 64):
+        on_host, indices = hot.choose(batch)[0], batch.tables[0].indices
+        assert uses[indices[on_host]].min(initial=np.inf) > uses[indices[~on_host]].max(initial=-1)
+        shared += 0 < on_host.mean() < 1
+        np.add.at(uses, indices, 1)
+    assert shared >= 6
+
+
+@pytest.mark.parametrize(
+    ("run", "trace", "options", "machine", "words", "relief"),
+    [
+        ("host", f"{UNIFORM}8", {}, {}, "channel", {"dram.channels": 2}),
+        ("host", "zipf:rows=100,bag=40", {}, {}, "cache", {"host.cache_gb_per_s": 800}),
+        ("host", f"{UNIFORM}8", {"dim": 16}, {"dram.ranks": 1}, "open rows", {"dram.ranks": 4}),
+        ("host", f"{UNIFORM}8", {}, {"cxl.enabled": True, "cxl.gb_per_s": 4}, "CXL", None),
+        (
+            "near-memory",
+            "zipf:alpha=0,tables=8,bags=512,bag=1",
+            {},
+            {},
+            "channel",
+            {"dram.channels": 2},
+        ),
+        ("near-memory", f"{UNIFORM}2", {}, {"cxl.enabled": True, "cxl.gb_per_s": 4}, "CXL", None),
+        ("near-memory", f"{UNIFORM}40", {"placement": "table"}, {}, "own DRAM", "faster DRAM"),
+        (
+            "near-memory",
+            f"{UNIFORM}40",
+            {},
+            {"pool.clock_mhz": 100},
+            "lanes",
+            {"pool.clock_mhz": 300},
+        ),
+        ("near-memory", f"{UNIFORM}2", {"batch": 2}, {}, "round trip", {"host.reaction_ns": 100}),
+        (
+            "near-memory",
+            f"{UNIFORM}8",
+            {"placement": "row"},
+            {"host.memory_gb_per_s": 5},
+            "joining",
+            {"host.memory_gb_per_s": 10},
+        ),
+        (
+            "near-memory",
+            "zipf:alpha=0,rows=1e7,tables=8,bags=2,bag=500",
+            {"placement": "table", "dim": 16, "batch": 1},
+            {},
+            "adders",
+            {"pool.clock_mhz": 600},
+        ),
+    ],
+)
+def test_relieving_the_bottleneck_shortens_the_run(run, trace, options, machine, words, relief):
+    if relief == "faster DRAM":
+        relief = {"dram.mt_per_s": 3200, "pool.clock_mhz": 400}
+    relieved = machine | (relief or {"cxl.gb_per_s": 8})
+    options = {"dim": 32, "verify": False, **options}
+    before, after = (compare_pooling(trace, machine=m, **options)[run] for m in (machine, relieved))
+    assert words in before.bottleneck
+    assert after.time_s < 0.8 * before.time_s
+
+
+def test_latency_grows_with_load_as_in_a_queue_with_fixed_service():
+    trace = "zipf:alpha=0,rows=1e7,tables=2,bags=1600,bag=80"
+    light = timed(trace, batch=8, dim=32, ranks=4, qps=1000)
+    service_s = light["host"].metrics["p50_s"]
+    assert light["host"].metrics["max_qps"] == pytest.approx(1 / service_s, rel=0.05)
+    assert "cannot keep up" not in light.verdict
+    # In an M/D/1 queue at 80% load the median wait is about 1.3 service times.
+    busy = timed(trace, batch=8, dim=32, ranks=4, qps=0.8 / service_s)
+    assert 1.5 < busy["host"].metrics["p50_s"] / service_s < 3.5
+    assert busy["host"].metrics["load"] == pytest.approx(0.8, rel=0.05)
+    heavy = timed(trace, batch=8, dim=32, ranks=4, qps=2 / service_s)
+    assert "The host cannot keep up" in heavy.verdict
+    assert "pooling cannot keep up" not in heavy.verdict
+    assert heavy["host"].metrics["p99_s"] == pytest.approx(150 / 2 * service_s, rel=0.1)
+    most = light["near-memory"].metrics["max_qps"]
+    flooded = timed(trace, batch=8, dim=32, ranks=4, qps=2 * most)
+    assert "pooling cannot keep up" in flooded.verdict
+    assert flooded["near-memory"].metrics["p99_s"] > 8 * light["near-memory"].metrics["p99_s"]
+
+
+@pytest.mark.parametrize("placement", ["auto", "hybrid"])
+def test_requests_under_load_are_verified_and_the_first_are_not_measured(placement):
+    options = {"batch": 4, "ranks": 2, "dim": 32, "placement": placement}
+    result = compare_pooling("zipf:rows=50,bags=64,bag=20", qps=1e5, **options)
+    assert result["near-memory"].verified
+    assert result["host"].metrics["p99_s"] == pytest.approx(80 * 128 / 400e9, rel=3)
+    assert "number only 12" in result.remarks[0]
+    assert all(run.breakdown_s["idle"] > run.time_s / 2 for run in result)
+
+
+@pytest.mark.parametrize("optimizer", ["rowwise-adagrad", "adagrad", "examples/sparse_adam.py"])
+def test_tables_of_their_own_widths_train_with_state(optimizer, monkeypatch, request):
+    monkeypatch.chdir(request.config.rootpath)
+    tables = read_trace("zipf:rows=1e4,tables=2,bags=48,bag=6").tables
+    trace = Trace((replace(tables[0], name="user", dim=32), replace(tables[1], dim=9)), "two")
+    options = {"ranks": 2, "batch": 16, "train": True, "placement": "row"}
+    host, run = compare_pooling(trace, optimizer=optimizer, **options)
+    assert run.verified
+    assert run.arrays["pooled"].shape == (48, 41)
+    assert run.arrays["table_0_state"].any()
+    assert [(row["table"], row["dim"]) for row in run.tables["By table"]] == [
+        ("user", 32),
+        ("1", 9),
+    ]
+    for name, values in host.arrays.items():
+        np.testing.assert_allclose(run.arrays[name], values, rtol=1e-3, atol=1e-4)
+    model = compare_pooling(trace, optimizer=optimizer, engine="model", **options)["near-memory"]
+    assert (model.digest, model.time_s) == (run.digest, pytest.approx(run.time_s, rel=0.15))
+    plain_host, plain = timed(trace, **options)
+    assert host.link_bytes > plain_host.link_bytes
+    assert run.counters["written_bytes"] > plain.counters["written_bytes"] / 2
+    assert run.time_s > plain.time_s
+
+
+def test_the_closed_form_of_the_hosts_rewriting_is_near_the_dram_model():
+    machine, rows = load_machine({"host.cache_mb": 0}), np.random.default_rng(0).permutation(10**6)
+    simulated = HostTables(machine, 8, [Shape(10**6, 64)]).update({0: rows[:8000]})
+    estimate_ps = rewrite_ps(machine, dict.fromkeys(range(8), 4000), dict.fromkeys(range(8), 1000))
+    assert estimate_ps == pytest.approx(simulated.total_ps, rel=0.1)
+
+
+def test_ranks_default_to_the_machines_and_a_table_beyond_them_is_remarked_on():
+    machine = {"dram.ranks": 2, "host.same_dram": True}
+    result = timed("zipf:rows=1e9,bags=4", machine, dim=32)
+    assert result.config["ranks"] == 2
+    assert "do not fit in the 16 GiB" in result.remarks[0]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "zipf:rows={rows},bags=2 --ranks 1",
+        "zipf:rows={rows},bags=2,tables=3 --dim 4096 --train --placement table",
+        "zipf:rows={rows},bags=2 --set dram.channels=3 --set pool.ranks_per_unit=2",
+    ],
+)
+@pytest.mark.parametrize("rows", [10**10, 10**12])
+def test_the_advice_for_too_large_a_table_works(cli, line, rows):
+    line += " --engine model --timing-only"
+    refusal = " ".join(cli("pool", *line.format(rows=rows).split()).err.split())
+    flags = re.search(r"--ranks \d+( --placement row)?", refusal)[0]
+    if fewer := re.search(r"may have up to ([\d,]+) rows", refusal):
+        rows = int(fewer[1].replace(",", ""))
+    assert cli("pool", *f"{line.format(rows=rows)} {flags}".split()).status == 0
+
+
+def test_python_takes_what_a_user_has_at_hand():
+    bags = np.arange(12).reshape(4, 3)
+    options = {"ranks": np.int64(2), "dim": np.int32(32), "engine": "model"}
+    array = compare_pooling(bags, **options)
+    mapping = compare_pooling({"indices": bags.ravel(), "lengths": [3] * 4}, **options)
+    assert array["near-memory"].digest == mapping["near-memory"].digest
+    assert isinstance(compare_pooling(bags, seed=None, **options).config["seed"], int)
+    for bad in {"ranks": True}, {"batch": "8"}, {"rate": None}, {"optimizer": 3}, {"qps": -1}:
+        with pytest.raises(InputError, match=next(iter(bad))):
+            compare_pooling(bags, **bad)
+
+
+def test_a_model_run_outside_its_checked_range_says_so():
+    assert "outside the range" in timed("zipf:tables=3,bags=16,bag=4", dim=32).remarks[0]
+    assert not timed("zipf:alpha=0,tables=8,bags=256,bag=40", dim=32).remarks
+
+
+@pytest.mark.parametrize(
+    ("trace", "dim"),
+    [("alpha=0,rows=1e3,tables=12", 128), ("alpha=1.3,rows=1e5,tables=3", 16)],
+)
+def test_the_models_host_keeps_its_time_when_few_rows_miss_the_cache(trace, dim):
+    trace, options = f"zipf:{trace},bags=128,bag=80", {"ranks": 4, "dim": dim, "batch": 128}
+    exact = compare_pooling(trace, verify=False, **options)["host"]
+    assert timed(trace, **options)["host"].time_s == pytest.approx(exact.time_s, rel=0.06)
+
+
+@pytest.mark.full
+def test_the_models_error_over_random_traces_and_machines():
+    machines = [*MACHINES, {"pool.cache_kib": 128, "pool.clock_mhz": 600}]
+    host_errors, errors = [], []
+    for seed in range(1000, 2000):
+        trace, options = random_case(seed, machines)
+        options["placement"] = ("auto", "hybrid", "table", "row", "column")[seed % 5]
+        model, rtl = timed(trace, **options), compare_pooling(trace, verify=False, **options)
+        host, near = (abs(a.time_s / b.time_s - 1) for a, b in zip(model, rtl, strict=True))
+        host_errors.append(host)
+        if not any("outside the range" in remark for remark in model.remarks):
+            errors.append(near)
+    beyond = np.count_nonzero(np.array(errors) > 0.1)
+    print(f"{len(errors)} runs: mean {np.mean(errors):.1%}, worst {max(errors):.0%},", end=" ")
+    print(f"{beyond} beyond 10%; the host's worst is {max(host_errors):.1%}")
+    assert np.mean(errors) < 0.04 and beyond < 0.1 * len(errors) and max(host_errors) < 0.1
+
+
+def test_only_rows_that_repeat_and_fit_enter_the_units_caches():
+    machine, indices = (
+        load_machine({"pool.cache_kib": 1}),
+        np.repeat(np.arange(9), np.arange(1, 10)),
+    )
+    whole, halves = (Layout(Shape(9, 64), *each) for each in (("table", (0,)), ("row", (0, 1))))
+    assert Bypass(machine, whole, indices).of(0, np.arange(9)).tolist() == [True] * 5 + [False] * 4
+    assert Bypass(machine, halves, indices).of(0, np.arange(3)).tolist() == [True, False, False]
+    assert not Bypass(machine, halves, indices).of(1, np.arange(4)).any()
+
+
+@pytest.mark.full
+def test_the_units_cache_speeds_a_skewed_trace_up_and_changes_no_bit():
+    def run(cache_kib, **options):
+        machine = {"pool.cache_kib": cache_kib, "pool.clock_mhz": 600}
+        return compare_pooling(SKEWED, machine=machine, ranks=2, **options)["near-memory"]
+
+    plain, cached = (run(kib, placement="table") for kib in (0, 128))
+    assert cached.metrics["cache_hit_rate"] > 0.3
+    assert cached.time_s < plain.time_s / 1.3
+    assert cached.digest == plain.digest
+    assert run(128, train=True, optimizer="adagrad", placement="hybrid", batch=64).verified

@@ -1,0 +1,90 @@
+import pytest
+
+from nearmem.models.errors import InputError
+from nearmem.models.machine import load_machine
+from nearmem.sims.result import Result, Run
+from nearmem.sims.sensitivity import add_sensitivity, assumed_keys
+from nearmem.sims.setup import Setup
+
+
+def analysed(times_of, **config):
+    """`times_of` gives each run's time, or its other fields, on a machine."""
+
+    def repeat(setup):
+        runs = [
+            Run(name=name, engine=setup.engine, **(t if isinstance(t, dict) else {"time_s": t}))
+            for name, t in times_of(setup.machine).items()
+        ]
+        return Result(command="toy", config=config, runs=runs)
+
+    add_sensitivity(result := repeat(Setup()), Setup(), repeat)
+    return result
+
+
+def test_the_range_of_the_gain_and_the_key_that_changes_the_winner():
+    result = analysed(lambda m: {"old": 400 + m.host.queue_op_ns, "new": m.pcie.doorbell_ns})
+    (found,) = result.sensitivity
+    assert found["gains"] == {"old": {"unchanged": 1.4, "least": 0.7, "most": 2.8}}
+    assert found["changes_winner"] == ["pcie.doorbell_ns"]
+    assert "new is from 1.43× slower to 2.8× faster than old" in result.verdict
+    assert "old wins with pcie.doorbell_ns doubled" in result.verdict
+    (rows,) = result.tables.values()
+    assert [row["key"] for row in rows] == ["host.queue_op_ns", "pcie.doorbell_ns"]
+    assert rows[1]["doubled"] == "1.43× slower; old wins"
+
+
+def test_the_verdict_names_the_strongest_rival_and_a_table_the_others():
+    result = analysed(lambda machine: {"c": 3000, "b": 1200, "a": machine.pcie.doorbell_ns})
+    assert "a is 2.0× to 8.0× faster than b. No key changes the winner." in result.verdict
+    assert result.tables["Range of a's gain in time"][1] == {
+        "against": "c",
+        "gain": "5.0× to 20.0× faster",
+    }
+
+
+def test_a_key_that_is_not_assumed_is_left_alone():
+    result = analysed(lambda machine: {"a": 1, "b": machine.dram.t_rcd})
+    assert result.sensitivity[0]["trials"] == [] and "as it is" in result.verdict
+
+
+def test_runs_compete_on_reaching_the_target_and_on_energy():
+    def times_of(machine):
+        return {
+            "hasty": {"time_s": 1, "metrics": {"time_to_target_s": None}, "energy_j": 200},
+            "sure": {
+                "time_s": 9,
+                "metrics": {"time_to_target_s": 5},
+                "energy_j": machine.pcie.doorbell_ns,
+            },
+        }
+
+    time, energy = analysed(times_of).sensitivity
+    assert (time["figure"], time["winner"]) == ("time_to_target_s", "sure")
+    assert (energy["winner"], energy["changes_winner"]) == ("hasty", ["pcie.doorbell_ns"])
+
+
+def test_a_trial_that_fails_is_remarked_on():
+    def times_of(machine):
+        if machine.pcie.doorbell_ns > 300:
+            raise InputError("too slow")
+        return {"a": 1, "b": 2}
+
+    assert analysed(times_of).remarks == [
+        "--sensitivity could not try pcie.doorbell_ns doubled: too slow"
+    ]
+
+
+@pytest.mark.parametrize("preset", ["default", "server,rtx4090"])
+def test_every_tried_value_is_a_valid_machine(preset):
+    machine = load_machine(preset)
+    for key, values in assumed_keys(machine).items():
+        for value in values.values():
+            assert load_machine(machine, {key: value}) != machine
+
+
+def test_a_real_comparison_keeps_its_figures(cli):
+    job = ["pool", "zipf:rows=30,tables=2,bags=256,bag=80", "--ranks=2", "--engine=model", "--json"]
+    plain, tried = cli(*job).json, cli(*job, "--sensitivity").json
+    assert [run["time_s"] for run in tried["runs"]] == [run["time_s"] for run in plain["runs"]]
+    trials = {trial["key"] for trial in tried["sensitivity"][0]["trials"]}
+    assert "host.cache_gb_per_s" in trials and "pcie.doorbell_ns" not in trials
