@@ -204,8 +204,9 @@ class Session:
                     dpus.launch()
                 except DpuFault as fault:
                     self._totals.faults.append(str(fault))
-                    faulted = (rank for rank, members in ranks.items() if fault.dpu in members)
-                    self._unreported[next(faulted)] = str(fault)
+                    for rank, members in ranks.items():
+                        if own := set(members).intersection(dpus.faulted):
+                            self._unreported.setdefault(rank, str(dpus.fault_of(min(own))))
         self._count(dpus)
         cycle_ps = period_ps(self._config.clock_mhz)
         launch_ps = link.launch_ps(self._config, len(dpus.chosen))

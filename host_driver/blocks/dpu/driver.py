@@ -88,8 +88,16 @@ class DpuDriver(Dpus):
         """How long each DPU's last launch took, likewise."""
         self.least_cycles = np.zeros(self.count, np.int64)
         """The cycles that its instructions or its bank's bytes would have taken at peak rate."""
+        self.faulted: list[int] = []
+        """The DPUs that faulted in the last launch, which raises only the first one's fault."""
         self._started: Sequence[int] = ()
         self._profiled: dict[int, NDArray[np.int64]] = {}  # by a DPU's earlier programs
+
+    def fault_of(self, dpu: int) -> DpuFault:
+        """The fault of one of the `faulted` DPUs."""
+        registers = self._units[dpu]
+        message = describe_fault(registers, self._started_program, self.config)
+        return DpuFault(dpu, Fault(registers.fields("status")["fault"]), message, self.output[dpu])
 
     def profile(self) -> list[Row]:
         """Instructions and time by function, over the DPUs and all launches since `load`."""
@@ -168,7 +176,7 @@ class DpuDriver(Dpus):
 
     def _finish(self) -> Launch:
         self._wait_for_all()
-        units, program = list(self._started), self._started_program
+        units = list(self._started)
         statuses, counted = self._read_state(units)
         gained = dict(zip(_COUNTERS, (counted - self._counted[units]).T, strict=True))
         self._counted[units], self.cycles[units] = counted, gained["cycles"]
@@ -177,12 +185,11 @@ class DpuDriver(Dpus):
         output, self._may_run = self._take_output(), False
         self.output |= output
         counters = {name: int(counts.sum()) for name, counts in gained.items()}
-        for unit in itertools.compress(units, statuses):
-            registers = self._units[unit]
-            if fault := Fault(registers.fields("status")["fault"]):
-                message = describe_fault(registers, program, self.config)
-                self.account.counters.update(counters)
-                raise DpuFault(unit, fault, message, output.get(unit, ""))
+        unusual = itertools.compress(units, statuses)
+        self.faulted = [unit for unit in unusual if self._units[unit].fields("status")["fault"]]
+        if self.faulted:
+            self.account.counters.update(counters)
+            raise self.fault_of(self.faulted[0])
         return Launch(gained["cycles"], counters, output, int(least.max()))
 
     def _read_state(self, units: Sequence[int]) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:

@@ -87,6 +87,11 @@ def test_a_fault_names_its_place_its_addresses_and_its_size(upmem):
     )
 
 
+def test_each_rank_reports_its_own_fault(upmem):
+    status, _, printed = upmem("./host faults", *SMALL_RANKS)
+    assert (status, printed.splitlines()[-3:]) == (0, ["1 1", "0 0", "1 1"]), printed
+
+
 @pytest.mark.parametrize(
     ("statement", "message"),
     [

@@ -114,6 +114,17 @@ int main(int argc, char **argv) {
     give(dpu, "value", -1);
     DPU_ASSERT(dpu_launch(set, DPU_ASYNCHRONOUS));
     DPU_ASSERT(dpu_sync(set));
+  } else if (!strcmp(scenario, "faults")) {  // in the first and the last of three ranks
+    uint32_t index;
+    bool done, fault;
+    open_dpus(6, "add1");
+    DPU_FOREACH(set, dpu, index) if (index % 5 == 0) give(dpu, "value", -1);
+    DPU_ASSERT(dpu_launch(set, DPU_ASYNCHRONOUS));
+    DPU_RANK_FOREACH(set, rank) {
+      do DPU_ASSERT(dpu_status(rank, &done, &fault));
+      while (!done);
+      printf("%d %d\n", fault, dpu_sync(rank) == DPU_ERR_DPU_FAULT);
+    }
   } else if (!strcmp(scenario, "endless") || !strcmp(scenario, "killed")) {
     open_dpus(1, "add1");
     give(set, "rounds", 1ll << 40);
