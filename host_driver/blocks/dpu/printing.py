@@ -49,7 +49,8 @@ def _formatted(specification: re.Match[str], letter: str, value: bytes) -> bytes
     if letter in "diuxXo":
         number = _integer(value, _INTEGER_BITS.get(length, 32), letter in "di")
         if "#" in flags and (letter == "o" or not number):  # where Python's prefixes are not C's
-            digits = max(int(precision or 0) * is_given, len(f"{number:o}") + bool(number))
+            least = int(precision or 0) if is_given else 0
+            digits = max(least, len(f"{number:o}") + bool(number))
             start = f"%{flags.replace('#', '')}{width}.{digits}".encode()
         return (start + letter.encode()) % number
     if letter in "eEfFgG":

@@ -136,6 +136,11 @@ def test_any_log_becomes_text_of_a_bounded_length(pieces):
     assert len(format_log(b"".join(pieces))) <= 11_000 * len(pieces)
 
 
+@pytest.mark.parametrize("precision", [b"-", b"-3"])
+def test_a_negative_precision_counts_as_none(precision):
+    assert format_log(b"%#." + precision + b"o" + struct.pack("<q", 8)) == "010"
+
+
 VARIABLES = """
 uint8_t odd[7]; int16_t small = -3; float rate; struct { int a; char b; } pair; uint32_t runs;
 DPU_MRAM int32_t far[100];
