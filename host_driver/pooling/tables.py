@@ -253,7 +253,8 @@ class PlacedTables(Block[Pooled]):
 
     def _on_host(self, rows: NDArray[Any]) -> ReferenceTable:
         """The host computes as a unit does, so a row's place changes no bit of its update."""
-        return ReferenceTable(rows, optimizer=self.optimizer, in_unit=self.in_unit)
+        rule = type(self.optimizer).updated
+        return ReferenceTable(rows, optimizer=self.optimizer, in_unit=self.in_unit, host_rule=rule)
 
     def _give_host(self, request: _Request, cached: Ints, rewritten: Ints) -> None:
         def then(end_ps: int) -> None:

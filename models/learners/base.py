@@ -76,6 +76,11 @@ class Batch:
     labels: Any = None
     """Whatever else the learner needs for these samples."""
 
+    def __post_init__(self) -> None:
+        for name, dtype in ("keys", np.int64), ("offsets", np.int64), ("weights", np.float32):
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, np.asarray(given, dtype))
+
     @classmethod
     def of_keys(cls, keys: Ints, labels: Any = None) -> "Batch":
         """Each key in a bag of its own."""

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -33,6 +34,8 @@ class ReferenceTable:
     in_unit: bool = True
     """Whether the units apply the optimizer, if it is one that they can have. They round
     differently from the host's rules."""
+    host_rule: Callable[[Optimizer, Floats, Floats, float, int], Floats] = updated
+    """What applies the optimizer otherwise. By default, it is the reference's own version."""
 
     def look_up(
         self,
@@ -92,7 +95,7 @@ class ReferenceTable:
             self.rows[used] = rule(self.rows[used], gradients, bags, ends, rate, factors)
         else:
             sums = pool(gradients, bags, ends, "sum", factors)
-            self.rows[used] = updated(self.optimizer, self.rows[used], sums, rate, step)
+            self.rows[used] = self.host_rule(self.optimizer, self.rows[used], sums, rate, step)
 
     def _pool(self, indices: Ints, offsets: Ints, mode: str, weights: Floats | None) -> Floats:
         return pool(self._values, indices, offsets, "max" if mode == "max" else "sum", weights)

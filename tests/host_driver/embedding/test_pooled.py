@@ -11,6 +11,7 @@ from nearmem.host_driver.embedding.host import Host
 from nearmem.host_driver.embedding.pooled.store import PooledStore
 from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models.learners.base import Batch, Gradients, Table
+from nearmem.models.optimizers import Adagrad
 from tests import ROOT
 
 TRACE = "zipf:alpha=0.9,rows=2000,tables=3,bag=6"
@@ -40,6 +41,29 @@ class Ragged(Learner):
 
     def gradients(self, batch, bags, dense):
         return Gradients(float(np.vdot(bags, bags)), bags + 1)
+
+
+class Untyped(Ragged):
+    """The same batches, in other types than the trainer's."""
+
+    def _batch(self, random, step):
+        batch = super()._batch(random, step)
+        keys, weights = batch.keys.astype(np.int32), batch.weights.astype(np.float64)
+        return Batch(keys, batch.offsets.tolist(), weights)
+
+
+def test_a_batch_may_have_any_numeric_types():
+    options = {"policy": "pooled-bounce,frugal", "host_memory": "plain,pool"}
+    typed, untyped = (train(False, learner=each, **options) for each in (Ragged, Untyped))
+    assert [run.digest for run in untyped] == [run.digest for run in typed]
+    assert all(run.verified for run in untyped)
+
+
+@pytest.mark.parametrize("memory", ["pool", "cpu"])
+def test_a_mistake_in_the_hosts_own_update_is_found(memory, monkeypatch):
+    monkeypatch.setattr(Adagrad, "EPSILON", 0.1)
+    with pytest.raises(MismatchError):
+        train(host_memory=memory, optimizer="adagrad")
 
 
 @pytest.fixture(scope="module")
