@@ -8,6 +8,7 @@ from nearmem.hdl.dma.interface import DESCRIPTORS_IN_FLIGHT, INDEX_BLOCK_BYTES
 from nearmem.host_driver.blocks.dma.api import HOST
 from nearmem.host_driver.blocks.dma.driver import DmaDriver
 from nearmem.models.machine import Machine, load_machine
+from nearmem.models.machine.host import HostConfig
 from nearmem.models.units import period_ps
 from nearmem.sims.blocks.dma.native import open_bus
 from nearmem.sims.fitting import fitted
@@ -32,7 +33,8 @@ class Delays:
 
 def fitted_delays(machine: Machine) -> tuple[Delays, Delays]:
     """The delays of reads, and those of writes."""
-    relevant = Machine(dma=machine.dma, pcie=machine.pcie, host=machine.host)
+    host = HostConfig(**machine.host.model_dump(include={"reaction_ns", "memory_gb_per_s"}))
+    relevant = Machine(dma=machine.dma, pcie=machine.pcie, host=host)
     steady = load_machine(relevant, {"pcie.jitter_ns": 0})
 
     def probe() -> list[tuple[float, ...]]:

@@ -68,3 +68,8 @@ def test_the_delays_follow_the_machine():
     usual, far, slow = (fitted_delays(load_machine(None, each))[1] for each in settings)
     assert far.host_trip_ps - usual.host_trip_ps == pytest.approx(1_000_000, abs=10_000)
     assert slow.device_trip_ps - usual.device_trip_ps == pytest.approx(500_000, abs=10_000)
+
+
+def test_the_delays_are_measured_at_the_bandwidth_of_the_hosts_own_dram():
+    narrow = fitted_delays(load_machine("cxl", {"cxl.gb_per_s": 1}))
+    assert narrow == fitted_delays(load_machine(None, {"host.memory_gb_per_s": 1}))
