@@ -34,7 +34,10 @@ def _find(choice: Choice, local_steps: int | str) -> LinearAlgorithm:
         choice = load_class(choice, LinearAlgorithm)
     if isinstance(choice, type) and issubclass(choice, LinearAlgorithm):
         require_complete(choice)
-        choice = choice()
+        if issubclass(choice, MaSgd) and choice.__init__ is MaSgd.__init__:
+            choice = choice(choice.local_steps or local_steps)
+        else:
+            choice = choice()
     if not isinstance(choice, LinearAlgorithm):
         if (name := str(choice).strip().lower()) not in ALGORITHMS:
             raise unknown("algorithm", str(choice), ALGORITHMS)

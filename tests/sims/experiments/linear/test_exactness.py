@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from nearmem import MismatchError, load_machine
 from nearmem.host_driver.linear import job
+from nearmem.host_driver.linear.algorithms import MaSgd
 from nearmem.host_driver.linear.shards import Shards
 from nearmem.sims.native.options import NativeOptions
 from nearmem.sims.setup import Setup
@@ -50,6 +51,14 @@ def test_local_steps(local_steps, exchanges):
     (model,) = train(data, "ma-sgd", Setup(engine="model"), **settings)
     assert (rtl.verified, rtl.digest) == (True, model.digest)
     assert (rtl.counters["launches"], rtl.counters["steps"]) == (2 * exchanges, 20)
+
+
+@pytest.mark.parametrize(("members", "steps"), [({}, 4), ({"local_steps": 2}, 2)])
+def test_a_subclass_of_ma_sgd_takes_its_own_local_steps_or_those_asked_for(members, steps):
+    data, model = dense(160, 9), Setup(engine="model")
+    (own,) = train(data, type("Own", (MaSgd,), members), model, batch=8, local_steps=4)
+    (built_in,) = train(data, "ma-sgd", model, batch=8, local_steps=steps)
+    assert (own.digest, own.time_s) == (built_in.digest, built_in.time_s)
 
 
 @given(st.lists(st.booleans(), min_size=5, max_size=80), st.integers(1, 5), st.integers(1, 7))
