@@ -4,9 +4,11 @@ import functools
 import hashlib
 import json
 import os
+from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -138,8 +140,15 @@ def _described(value: Any, depth: int) -> Iterator[str]:
     elif depth and isinstance(value, list | tuple | dict):
         for each in value.items() if isinstance(value, dict) else value:
             yield from _described(each, depth - 1)
+    elif depth and isinstance(value, SimpleNamespace | Namespace):
+        yield from _described(vars(value), depth - 1)
+    elif depth and is_dataclass(value):
+        yield from _described(
+            [getattr(value, each.name, None) for each in fields(value)], depth - 1
+        )
     elif depth and isinstance(value, FunctionType):
-        captured = [cell.cell_contents for cell in value.__closure__ or ()]
+        # An empty cell stands for a variable that was never set.
+        captured = [cell.cell_contents for cell in value.__closure__ or () if cell != CellType()]
         yield from _described([value.__code__, value.__defaults__, captured], depth - 1)
     elif depth and isinstance(value, set | frozenset):
         yield from sorted("".join(_described(each, depth - 1)) for each in value)

@@ -2,6 +2,9 @@
 
 import subprocess
 import sys
+from argparse import Namespace
+from dataclasses import make_dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -93,9 +96,20 @@ def test_classes_without_a_file_and_objects_differ_by_their_code_and_values():
         ]
         bodies += [f"def f(self, x): return x in {{'a', {n}}}" for n in (1, 2)]
         codes = [*map(typed, bodies), *map(holding, (0.1, 0.2, np.arange(2), np.arange(3)))]
+        holders = make_dataclass("Rates", ["rate"], slots=True), SimpleNamespace, Namespace
+        codes += [holding(holder(rate=rate)) for holder in holders for rate in (1, 2)]
         return [identity({}, code=[code])["own_code"] for code in codes]
 
     assert all_kinds() == all_kinds() and len(set(all_kinds())) == len(all_kinds())
+
+
+def test_a_class_may_capture_a_variable_that_was_never_set():
+    def made(has_limit):
+        if has_limit:
+            limit = 1
+        return type("Own", (), {"__module__": "notebook", "limit": lambda _: limit})
+
+    assert identity({}, code=[made(False)]) != identity({}, code=[made(True)])
 
 
 def test_nearmems_own_classes_count_as_the_simulator():
