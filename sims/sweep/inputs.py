@@ -32,7 +32,9 @@ def find_inputs(points: Iterable[Point], beside: Path) -> dict[str, Path]:
                 return None
             for path in beside / os.path.expanduser(text), Path(text):  # noqa: PTH111 (it never raises)
                 if os.access(path, os.F_OK):
-                    found[text] = Path(os.path.normpath(path.absolute()))
+                    # A linked file keeps its own name, whose suffix may tell its format.
+                    is_folder = path.is_dir()
+                    found[text] = path.resolve() if is_folder else path.parent.resolve() / path.name
                     return text
             return None
 

@@ -114,6 +114,17 @@ def test_a_file_is_found_in_every_spelling(tmp_path, line, word):
     assert word in points[0].argv({"pol.py": "@"})
 
 
+def test_files_are_found_beside_a_spec_in_a_linked_folder(tmp_path):
+    (real := tmp_path / "real/specs").mkdir(parents=True)
+    (link := tmp_path / "link").symlink_to(real)
+    for path in real / "near.py", real.parent / "far.py":
+        path.touch()
+    (link / "spec.toml").write_text(f'{SPEC}options.policy = ["near.py", "../far.py"]')
+    points = read_spec(link / "spec.toml", lambda _: ("dim", "ranks", "policy")).points()
+    expected = {"near.py": real / "near.py", "../far.py": real.parent / "far.py"}
+    assert inputs.find_inputs(points, link) == expected
+
+
 def test_points_that_recorded_no_files_are_kept_with_a_warning(folder, capsys):
     """The first release did not hash a class that was named in a list."""
     for path in folder().path.rglob("*.json"):
