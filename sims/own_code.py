@@ -4,6 +4,7 @@ import ast
 import hashlib
 import importlib.util
 import inspect
+import re
 import site
 import sys
 import sysconfig
@@ -61,6 +62,14 @@ def require_complete(kind: type) -> None:
     if inspect.isabstract(kind):
         missing = sorted(getattr(kind, "__abstractmethods__", ()))
         raise InputError(f"{kind.__name__} must define {' and '.join(missing)}")
+
+
+def require_plain_name(owner: str, name: object) -> None:
+    """A class's `name` goes into results, and may name a run's files."""
+    if not re.fullmatch(r"\w[\w.+-]{0,63}", str(name)):
+        raise InputError(
+            f"{owner}'s name = {name!r}: expected up to 64 letters, digits and hyphens"
+        )
 
 
 def own_classes(code: object) -> dict[type, Path | None]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from nearmem.host_driver import progress
 from nearmem.models.errors import InputError, NearmemError
 from nearmem.models.machine import Machine, load_machine
-from nearmem.sims.report.verdicts import amount, speed
+from nearmem.sims.report.verdicts import ALIKE, amount, speed
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup
 
@@ -25,8 +25,6 @@ _FIGURES = {
     "time_s": "time",
     _ENERGY: "energy",
 }
-_TIE = 1.005
-"""A rival must be better by this factor to count as the new winner."""
 
 
 class _Trial(NamedTuple):
@@ -152,7 +150,7 @@ class _Comparison:
         self._what = _FIGURES[figure] + f" of {job}" * bool(job)
         self._base = self._own(base)
         # The table is against the strongest rival, but one that ties would show nothing.
-        beaten = [name for name in self._rivals if self._gain(self._base, name) > _TIE]
+        beaten = [name for name in self._rivals if self._gain(self._base, name) > ALIKE]
         self._shown_rival = next(iter(beaten + self._rivals), None)
         used = {trial.key for trial in trials if self._own(trial.figures) != self._base}
         self._trials = [trial for trial in trials if trial.key in used]
@@ -190,7 +188,7 @@ class _Comparison:
     def _new_winner(self, trial: _Trial) -> str | None:
         values = self._own(trial.figures)
         best = min(values, key=values.__getitem__)
-        return best if values[best] * _TIE < values[self._winner] else None
+        return best if values[best] * ALIKE < values[self._winner] else None
 
     def _words(self, gain: float, rival: str = "") -> str:
         if self._figure == _ENERGY:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearmem.models.learners.base import Ints
+from nearmem.models.tables import GOLDEN
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
@@ -36,7 +37,7 @@ def grown(array: _Array, size: int, fill: int = 0) -> _Array:
 
 def scrambled(keys: Ints) -> NDArray[np.uint64]:
     """Knuth's multiplicative hash. Its high bits are the good ones."""
-    return keys.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return keys.view(np.uint64) * GOLDEN
 
 
 def is_among(values: Ints, others: Ints) -> NDArray[np.bool_]:

@@ -35,6 +35,11 @@ class PoolConfig(Section):
     """Width of a byte address. This alone limits the size of a unit's tables."""
 
     @property
+    def optimizers(self) -> tuple[str, ...]:
+        """The names of the optimizers that the unit can apply."""
+        return ("sgd", "rowwise-adagrad") if self.rowwise_adagrad else ("sgd",)
+
+    @property
     def cache_lines(self) -> int:
         """The 64 B bursts that the cache holds. It is no larger than the unit's address space."""
         return min(self.cache_kib << 10, 1 << self.address_bits) // BURST_BYTES

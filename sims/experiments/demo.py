@@ -23,6 +23,8 @@ from nearmem.sims.report.verdicts import amount, speed
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 
+_DPUS, _DEVICES = 8, 4
+
 
 @dataclass(frozen=True)
 class Job:
@@ -42,7 +44,7 @@ def _linear(setup: Setup) -> Result:
         Labelled(digits.data[rows], odd[rows], ("even", "odd"), "scikit-learn's digits")
         for rows in (~is_test, is_test)
     )
-    settings = Settings(dpus=8, epochs=4, batch=8, local_steps="epoch")
+    settings = Settings(dpus=_DPUS, epochs=4, batch=8, local_steps="epoch")
     return train_linear(train, test, ("ga-sgd", "ma-sgd", "admm"), settings, setup)
 
 
@@ -53,19 +55,19 @@ def _pool(setup: Setup) -> Result:
 
 def _embed(setup: Setup) -> Result:
     policies = "bounce", "pooled-bounce", "frugal", "prefetch"
-    job = EmbedSettings(policies=policies, devices=4, batch=256, dim=32, steps=12)
+    job = EmbedSettings(policies=policies, devices=_DEVICES, batch=256, dim=32, steps=12)
     return run_embed(parse_generator("zipf:alpha=0.9,rows=1e7,tables=8", setup.seed), job, setup)
 
 
 def _join(setup: Setup) -> Result:
     ways = {"policies": ("frugal", "prefetch"), "host_memory": ("plain", "cpu", "pool")}
-    job = EmbedSettings(**cast(Any, ways), devices=4, batch=16, dim=32, steps=4)
+    job = EmbedSettings(**cast(Any, ways), devices=_DEVICES, batch=16, dim=32, steps=4)
     return run_embed(parse_generator("mlperf:alpha=0,rows=4e7", setup.seed), job, setup)
 
 
 JOBS = {
     "linear": Job(
-        "Train inside memory, on 8 DPUs",
+        f"Train inside memory, on {_DPUS} DPUs",
         "scikit-learn's digits, odd or even",
         _linear,
         {
@@ -83,7 +85,7 @@ JOBS = {
         ("host",),
     ),
     "embed": Job(
-        "Train embeddings on 4 GPUs",
+        f"Train embeddings on {_DEVICES} GPUs",
         "generated: Zipf keys into 8 tables of 10 M rows",
         _embed,
         {
@@ -115,7 +117,7 @@ def run_demo(setup: Setup) -> Result:
     designs = [
         block_design(block, without_adagrad(setup.machine)) for block in ("pool", "dma", "dpu")
     ]
-    compile_together(designs, setup.native, units=(setup.machine.ranks, 4, 8))
+    compile_together(designs, setup.native, units=(setup.machine.ranks, _DEVICES, _DPUS))
     runs, configs, shared = [], {}, setup.config()
     for number, (name, job) in enumerate(JOBS.items(), 1):
         with progress.task(f"{number} of {len(JOBS)}: {job.title}"):

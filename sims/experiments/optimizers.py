@@ -1,13 +1,11 @@
 """From what a user names as the optimizer, to its object."""
 
-import re
-
 import numpy as np
 
 from nearmem.models.errors import InputError
 from nearmem.models.optimizers import OPTIMIZERS, Optimizer
 from nearmem.models.text import unknown
-from nearmem.sims.own_code import load_class, names_file, require_complete
+from nearmem.sims.own_code import load_class, names_file, require_complete, require_plain_name
 
 OptimizerChoice = str | Optimizer | type[Optimizer]
 """A name, a Python file that defines a subclass, the subclass, or an object of it."""
@@ -28,8 +26,7 @@ def find_optimizer(choice: OptimizerChoice) -> Optimizer:
     # The pooling units go by the name, so a changed rule must not pass for a built-in one.
     if type(OPTIMIZERS.get(choice.name, choice)) is not type(choice):
         raise InputError(f"{choice.name!r} is a built-in optimizer; give yours its own `name`")
-    if not re.fullmatch(r"\w[\w.+-]{0,63}", str(choice.name)):
-        raise InputError(f"an optimizer's name = {choice.name!r}: expected letters and digits")
+    require_plain_name("an optimizer", choice.name)
     if not isinstance(size := choice.state_size(1), int | np.integer) or size < 0:
         raise InputError(f"{choice.name}: state_size gave {size!r}; expected 0 or more floats")
     return choice

@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from nearmem.models.text import flattened
 from nearmem.sims.report import plots, sweeps, tables
 from nearmem.sims.report.opening import opening
 from nearmem.sims.report.plots import Plot
@@ -143,13 +144,8 @@ def _capital(text: str) -> str:
 
 
 def _listing(title: str, settings: Mapping[str, Any]) -> TextTable:
-    return TextTable(title, ["key", "value"], [list(row) for row in _flattened(settings)])
-
-
-def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            yield prefix + key, text
+    rows = [
+        [key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)]
+        for key, value in flattened(settings)
+    ]
+    return TextTable(title, ["key", "value"], rows)

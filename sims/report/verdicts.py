@@ -2,7 +2,7 @@
 
 import math
 
-_ALIKE = 1.005
+ALIKE = 1.005
 """A ratio below this would be shown as 1.00×."""
 
 
@@ -26,7 +26,7 @@ def amount(value: float, baseline_value: float, what: str, baseline: str = "") -
 def _compared(value: float, other: float, name: str, lower: str, higher: str, same: str) -> str:
     least, most = sorted((value, other))
     ratio = 1 if least == most else most / least if least else math.inf
-    if ratio < _ALIKE:
+    if ratio < ALIKE:
         return f"{same} as {name}" if name else same
     words = lower if value < other else higher
     words = f"{factor(ratio)} {words}" if math.isfinite(ratio) else words

@@ -210,7 +210,7 @@ class PoolUnits(Block[Pooled]):
         super().__init__()
         self.units = units
         self.capacity_bytes = 1 << config.address_bits
-        self.optimizers = ("sgd", "rowwise-adagrad") if config.rowwise_adagrad else ("sgd",)
+        self.optimizers = config.optimizers
         """The names that an Update may give on these units."""
         self._used_bytes = [0] * units
         self._gradient_areas = [(0, 0)] * units

@@ -41,12 +41,9 @@ class UartBus(Bus):
         self._unsent: deque[bytes] = deque()
         self._results = bytearray()
         self._now_ps = self._unit_ps = 0
-        try:
+        with self.closed_on_error():
             self.memory_bytes = self._identify()
             self._write(Target.BOARD, 0, CONTROL.encode(restart=1).to_bytes(WORD_BYTES, "little"))
-        except BaseException:
-            self.close()
-            raise
 
     @property
     def rtl_cycles(self) -> int:

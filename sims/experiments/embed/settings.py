@@ -1,7 +1,6 @@
 """What is asked of `nearmem embed`: the learner, the policies, and the runs that they make."""
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +17,7 @@ from nearmem.models.errors import InputError
 from nearmem.models.learners import LEARNERS, Learner
 from nearmem.models.text import unknown
 from nearmem.sims.experiments.optimizers import OptimizerChoice
-from nearmem.sims.own_code import load_class, names_file, require_complete
+from nearmem.sims.own_code import load_class, names_file, require_complete, require_plain_name
 
 LearnerChoice = str | type[Learner] | None
 PolicyChoice = str | type[Policy]
@@ -130,10 +129,7 @@ def _policy_class(choice: PolicyChoice) -> type[Policy]:
     if not (isinstance(choice, type) and issubclass(choice, Policy)):
         raise InputError(f"policy = {choice!r}: expected a name, or a subclass of FlushPolicy")
     require_complete(choice)
-    if not re.fullmatch(r"\w[\w.+-]{0,63}", str(choice.name)):  # it names the run's files
-        raise InputError(
-            f"a policy's name = {choice.name!r}: expected up to 64 letters, digits and hyphens"
-        )
+    require_plain_name("a policy", choice.name)
     return choice
 
 

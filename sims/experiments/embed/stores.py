@@ -81,8 +81,8 @@ class Stores:
 
     @cached_property
     def demands(self) -> list[Demand]:
-        optimizer, pool = self.training.optimizer, self.setup.machine.pool
-        in_unit = optimizer.name in ("sgd", "rowwise-adagrad")[: 1 + pool.rowwise_adagrad]
+        optimizer = self.training.optimizer
+        in_unit = optimizer.name in self.setup.machine.pool.optimizers
         return demands(self.training.model, optimizer, self.batches, in_unit=in_unit)
 
     @cached_property

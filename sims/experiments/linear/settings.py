@@ -1,13 +1,12 @@
 """Finds the algorithms that a user names."""
 
 import os
-import re
 from collections.abc import Sequence
 
 from nearmem.host_driver.linear.algorithms import ALGORITHMS, LinearAlgorithm, MaSgd
 from nearmem.models.errors import InputError
 from nearmem.models.text import unknown
-from nearmem.sims.own_code import load_class, names_file, require_complete
+from nearmem.sims.own_code import load_class, names_file, require_complete, require_plain_name
 
 Choice = str | LinearAlgorithm | type[LinearAlgorithm]
 """A name, a Python file that defines a subclass, the subclass, or an object of it."""
@@ -42,8 +41,5 @@ def _find(choice: Choice, local_steps: int | str) -> LinearAlgorithm:
         if (name := str(choice).strip().lower()) not in ALGORITHMS:
             raise unknown("algorithm", str(choice), ALGORITHMS)
         return MaSgd(local_steps) if name == MaSgd.name else ALGORITHMS[name]
-    if not re.fullmatch(r"\w[\w.+-]{0,63}", str(choice.name)):  # it names the run's files
-        raise InputError(
-            f"an algorithm's name = {choice.name!r}: expected up to 64 letters, digits and hyphens"
-        )
+    require_plain_name("an algorithm", choice.name)
     return choice

@@ -96,8 +96,7 @@ class PoolJob:
         ]
 
     def demands(self, trace: Trace, machine: Machine) -> list[Demand]:
-        name = self.rule.name
-        in_unit = name == "sgd" or (name == "rowwise-adagrad" and machine.pool.rowwise_adagrad)
+        in_unit = self.rule.name in machine.pool.optimizers
         return [
             Demand(shape, bags, self.batch, self.train, in_unit)
             for shape, bags in zip(self.shapes(trace), trace.tables, strict=True)

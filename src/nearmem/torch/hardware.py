@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from nearmem.host_driver.blocks.dma.api import MAX_DEVICES
 from nearmem.host_driver.embedding.store import Training, Tuning
 from nearmem.models import arguments
 from nearmem.models.errors import InputError, NearmemError
@@ -33,7 +34,6 @@ from nearmem.torch.tables import Tables, require_supported, unsupported
 from nearmem.torch.weights import Handler, Names, Weight, find_weights, taken_over
 
 _Batch = TypeVar("_Batch")
-_MOST_DEVICES = 64
 
 
 class Hardware(Handler):
@@ -112,7 +112,7 @@ class Hardware(Handler):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the result, the rows that were used, the report and the timeline."""
-        run, steps = self.run, self.run.counters["steps"]
+        steps = (run := self.run).counters["steps"]
         sizes = {"devices": self._devices, **asdict(self._tuning)} if self._variant.policy else {}
         shapes = {weight.name: list(weight.parameter.shape) for weight in self._weights}
         config = self._setup.config(
@@ -311,7 +311,7 @@ def offload(
         variant, *others = variants(policy_classes(policy), host_memory or "plain")
         if others:
             raise InputError("offload takes one policy and one kind of host memory")
-        devices = arguments.optional_whole("devices", devices, 1, _MOST_DEVICES) or 4
+        devices = arguments.optional_whole("devices", devices, 1, MAX_DEVICES) or 4
     elif devices is not None:
         raise InputError('devices needs a policy, such as policy="frugal"')
     else:

@@ -15,7 +15,7 @@ from nearmem.host_driver import progress
 from nearmem.host_driver.blocks.dpu.api import Dpus, Launch, PerDpu
 from nearmem.host_driver.blocks.dpu.program import Program, Symbol
 from nearmem.models.errors import NearmemError, ToolError
-from nearmem.sims.identity import identity
+from nearmem.sims.identity import simulator
 from nearmem.sims.setup import Setup
 
 if TYPE_CHECKING:
@@ -187,12 +187,11 @@ class SpreadDpus(Dpus):
         workers = _wait_for_workers(self._client)
         threads = np.cumsum([0, *workers.values()])
         edges = (len(numbers) * threads // threads[-1]).tolist()
-        simulator = identity({})["simulator"]
         for (worker, own_threads), first, end in zip(
             workers.items(), edges, edges[1:], strict=False
         ):
             if own := numbers[first:end]:
-                opening = _Parcel(self._setup, own, own_threads, simulator)
+                opening = _Parcel(self._setup, own, own_threads, simulator())
                 group = self._submit(worker, _open, opening)
                 yield _Share(own, worker, group, self._loads + self._journal, restarts)
 

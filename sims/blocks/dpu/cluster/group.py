@@ -19,7 +19,7 @@ from nearmem.host_driver.blocks.dpu.driver import DpuDriver
 from nearmem.host_driver.blocks.dpu.program import Symbol
 from nearmem.models.errors import DeviceError, ToolError
 from nearmem.sims.blocks.dpu.native import open_bus
-from nearmem.sims.identity import identity
+from nearmem.sims.identity import simulator
 from nearmem.sims.native.bus import NativeBus
 from nearmem.sims.setup import Setup
 
@@ -27,12 +27,12 @@ _ACKNOWLEDGE = np.array([REGISTERS.registers["irq_status"].encode(stopped=1)], n
 
 
 class Group(DpuDriver):
-    """The DPUs `numbers` of a run. `simulator` is the client's, which must be the worker's too."""
+    """The DPUs `numbers` of a run. The client's simulator, `expected`, must be the worker's."""
 
     bus: NativeBus
 
-    def __init__(self, setup: Setup, numbers: range, threads: int, simulator: object) -> None:
-        if identity({})["simulator"] != simulator:
+    def __init__(self, setup: Setup, numbers: range, threads: int, expected: object) -> None:
+        if simulator() != expected:
             raise ToolError("a worker has another version of nearmem; install the same on each")
         bus = open_bus(setup.machine, len(numbers), replace(setup.native, threads=threads))
         super().__init__(bus, setup.machine.dpu)

@@ -98,6 +98,6 @@ def test_dpus_that_kill_every_worker_end_the_run():
 
 
 def test_a_worker_with_another_version_is_refused(monkeypatch):
-    monkeypatch.setattr(block, "identity", lambda settings: {"simulator": {"0.0": "other"}})
+    monkeypatch.setattr(block, "simulator", lambda: {"0.0": "other"})
     with pytest.raises(ToolError, match="another version"):
         SpreadDpus(StandIn([1]), SETUP, 1)
