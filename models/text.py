@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -82,12 +83,16 @@ class TomlFile:
     def at(self, key: str) -> str:
         """The file and, where it can be told, the line of a dotted key."""
         table = ""
-        for number, line in enumerate(re.sub(r"[ \t\"']", "", self.text.lower()).split("\n"), 1):
+        for number, line in enumerate(self._bare_lines, 1):
             if line.startswith("["):
                 table = line.strip("[").partition("]")[0] + "."
             if key.lower() in (table[:-1], table + line.partition("=")[0]):
                 return f"{self.path}, line {number}"
         return str(self.path)
+
+    @cached_property
+    def _bare_lines(self) -> list[str]:
+        return re.sub(r"[ \t\"']", "", self.text.lower()).split("\n")
 
     def take_format(self, known: int) -> None:
         """Removes the `format` key, which may be left out, and refuses another version."""

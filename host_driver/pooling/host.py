@@ -110,6 +110,8 @@ class HostQueue:
             )
         rows, bursts = Counter[int](), Counter[int]()
         for table, work in group.items():
+            if not len(work.rewritten):
+                continue
             layout = self._layouts[table]
             counts = np.bincount(work.rewritten % layout.row_parts, minlength=layout.row_parts)
             for unit, part, piece in zip(

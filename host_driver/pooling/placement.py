@@ -79,8 +79,9 @@ def _beside_the_host(demands: Sequence[Demand], machine: Machine, units: int) ->
             for demand, on_units in zip(demands, is_pooled, strict=True)
         ]
 
-    layouts = placed([saves_traffic(demand) for demand in demands])
-    return placed((HotRows(demands, layouts, machine).trial() >= _WORTH_PADDING).tolist())
+    layouts = placed(tried := [saves_traffic(demand) for demand in demands])
+    kept = (HotRows(demands, layouts, machine).trial() >= _WORTH_PADDING).tolist()
+    return layouts if kept == tried else placed(kept)
 
 
 def _quickest(

@@ -107,8 +107,9 @@ class DpuDriver(Dpus):
         if not self._has_profile:
             raise InputError("these DPUs keep no profile: that needs --engine rtl")
         self._require_rest()
-        recorded = sum(self._recorded(unit) - self._profiled.get(unit, 0) for unit in self.chosen)
-        return by_function(self.program, np.asarray(recorded))
+        program, earlier = self.program, self._profiled
+        recorded = sum(self._recorded(unit, program) - earlier.get(unit, 0) for unit in self.chosen)
+        return by_function(program, np.asarray(recorded))
 
     def _take_over(self) -> None:
         """Halts what an earlier host program, or a launch that met Ctrl-C, has left running."""
@@ -126,8 +127,8 @@ class DpuDriver(Dpus):
         if self._may_run:
             self._take_over()
 
-    def _recorded(self, unit: int) -> NDArray[np.int64]:
-        words = len(self.program.code) // 4
+    def _recorded(self, unit: int, program: Program) -> NDArray[np.int64]:
+        words = len(program.code) // 4
         recorded = self.bus.read_memory(unit, Space.PROFILE, 0, 3 * 8 * words)
         return recorded.view(np.int64).reshape(words, 3)
 
@@ -135,7 +136,7 @@ class DpuDriver(Dpus):
         table = sigmoid_table()
         for unit in self.chosen:
             if self._has_profile and unit in self.output:
-                self._profiled[unit] = self._recorded(unit)
+                self._profiled[unit] = self._recorded(unit, program)
             self._put(unit, MRAM_BASE, np.frombuffer(program.mram_data, np.uint8))
         self._fill("iram", program.code)
         self._fill("wram", program.data)

@@ -89,7 +89,9 @@ class Fit:
             with PoolDriver(open_bus(machine, ranks), machine) as units:
                 return asdict(measure(_Probe(units, machine, kind)))
 
-        parts = {"pool": True, "dram": True, "cxl": True, "host": {"reaction_ns"}}
+        parts = {"pool": True, "dram": True, "host": {"reaction_ns"}}
+        if machine.cxl.enabled:
+            parts["cxl"] = True
         return fitted(
             "pool", [repr(kind), machine.model_dump_json(include=cast(Any, parts))], probe
         )
