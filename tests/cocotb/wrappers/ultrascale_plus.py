@@ -267,6 +267,19 @@ async def the_cores_completion_buffer_never_overflows(dut):
     assert sum(4 * tlp.length for tlp in host.reads) > 100 * 64 and host.core.local_error.empty()
 
 
+@test
+async def a_read_is_sent_only_if_the_core_has_room_for_its_worst_answer(dut):
+    """A read of 512 B may be answered in nine pieces, and 15 aligned ones leave room for eight."""
+    host = await Host(dut, stall=0).start()
+    await host.set_device_control(extended_tags=1, max_read_code=2)
+    dma, put = await bridge(DmaDriver)(host, machine()), host.core.rc_queue.put_nowait
+    host.core.rc_queue.put_nowait = lambda tlp: tlp.length == 8 and put(tlp)  # descriptors alone
+    far, near = Rows(HOST, LOW, 1, 16384, 16384), dma.allocate(0, 1, 16384)
+    await bridge(dma.submit)(0, far, near)
+    await bridge(dma.advance)(3_000_000)
+    assert [tlp.length for tlp in host.reads] == [8] + [128] * 15
+
+
 def with_code(code, **fields):
     def change(tlp):
         tlp.error_code = code
