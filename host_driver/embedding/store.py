@@ -103,10 +103,6 @@ class Store(ABC):
     @abstractmethod
     def read(self) -> Delivery: ...
 
-    def look_up(self, batch: Batch) -> Floats | None:
-        """Bags that are neither announced nor trained, or None if the store cannot give any."""
-        return None
-
     def while_computing(self, end_ps: int) -> None:  # noqa: B027 - optional
         """May use the time until the devices have finished."""
 

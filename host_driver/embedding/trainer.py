@@ -11,7 +11,7 @@ from nearmem.host_driver.data.limits import require_memory
 from nearmem.host_driver.embedding.host import COMPUTE
 from nearmem.host_driver.embedding.store import REHEARSAL, Delivery, Store, check_batches
 from nearmem.models.errors import MismatchError
-from nearmem.models.learners.base import Batch, Floats, StepGradients
+from nearmem.models.learners.base import Batch, StepGradients
 from nearmem.models.reference.comparison import require_same_bits
 from nearmem.models.reference.training import Reference, Trained
 
@@ -67,19 +67,10 @@ class Trainer:
         self.host.threads.upkeep(self.host.now_ps, self.store.upkeep_operations())
         delivery = self.store.read()
         if self.reference:
-            self._compare(delivery.bags, self._timed(self.reference.read, self.announced[0]))
+            expected = self._timed(self.reference.read, self.announced[0])
+            if self.verifies:
+                require_same_bits(f"step {self.step}", {"bags": delivery.bags}, {"bags": expected})
         return delivery
-
-    @np.errstate(all="ignore")
-    def look_up(self, batch: Batch) -> Floats:
-        """The present sums of some bags, outside the announced steps. If the store cannot give
-        them without disturbing those steps, the reference does, in no simulated time."""
-        bags = self.store.look_up(batch)
-        if self.reference and (bags is None or self.verifies):
-            expected = self._timed(self.reference.look_up, batch)
-            return expected if bags is None else self._compare(bags, expected)
-        assert bags is not None
-        return bags
 
     @np.errstate(all="ignore")
     def write(self, gradients: StepGradients, compute_ps: Sequence[int]) -> None:
@@ -119,11 +110,6 @@ class Trainer:
             if self.host.checksum != self.reference.checksum:
                 raise MismatchError("a row or gradient changed on its way, by the checksum of all")
         return trained
-
-    def _compare(self, bags: Floats, expected: Floats) -> Floats:
-        if self.verifies:
-            require_same_bits(f"step {self.step}", {"bags": bags}, {"bags": expected})
-        return bags
 
     def _timed(self, function: Callable[..., _T], *arguments: object) -> _T:
         start_s = time.perf_counter()

@@ -119,11 +119,11 @@ class HostQueue:
             ):
                 rows[unit] += int(counts[part])
                 bursts[unit] += int(counts[part]) * piece.stored_bursts
+        rewrite_ps = 0
         if rows.total():
             self.rewritten_rows += rows
             self.rewritten_bytes += Counter({unit: BURST_BYTES * bursts[unit] for unit in bursts})
             rewrite_ps = timing.rewrite_ps(self._machine, bursts, rows)
-            gradient_bytes = sum(work.gradient_bytes for work in group.values())
-            summing_ps = timing.host_cache_ps(self._machine, gradient_bytes)
-            total_ps, memory_ps = total_ps + max(rewrite_ps, summing_ps), memory_ps + rewrite_ps
-        return HostTime(total_ps, memory_ps)
+        gradient_bytes = sum(work.gradient_bytes for work in group.values())
+        summing_ps = timing.host_cache_ps(self._machine, gradient_bytes)
+        return HostTime(total_ps + max(rewrite_ps, summing_ps), memory_ps + rewrite_ps)

@@ -96,6 +96,11 @@ class StoredTable:
         for piece, local, place in self._spread(rows):
             piece.write(local, np.ascontiguousarray(stored[place]))
 
+    def flush_caches(self, rows: Ints) -> None:
+        """Has the effect on time that writing these rows has, for a run that keeps no values."""
+        for piece, local, _ in self._spread(rows):
+            piece.write(local[:0], np.zeros((0, piece.table.columns), piece.table.dtype))
+
     def _spread(self, rows: Ints) -> Iterator[tuple[Piece, Ints, tuple[Any, ...]]]:
         """Each piece that holds any of `rows`, their numbers there, and their place in a matrix."""
         layout = self.layout

@@ -27,6 +27,7 @@ from nearmem.models.tables import Ints, RowSource, distinct
 
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+_NO_ROWS = np.arange(0)
 
 
 @dataclass(eq=False)
@@ -141,6 +142,26 @@ class PlacedTables(Block[Pooled]):
         request = self._open(table, bags, None, on_host)
         return self._queue(request, bind(self._start_update, request, gradients, rate, step))
 
+    def host_read(self, table: int, rows: Ints) -> int:
+        """Starts the host's own reading of these rows through its cache, and returns a ticket."""
+        return self._host_only(table, False, cached=rows)
+
+    def host_sum(self, table: int, gradients: int) -> int:
+        """Starts the host's adding up of so many rows of gradients, and returns a ticket."""
+        return self._host_only(table, True, gradients=gradients)
+
+    def host_write(self, table: int, rows: Ints, stored: RowSource, gradients: int = 0) -> int:
+        """Starts the host's changing of these distinct rows to what `stored` has for them, and
+        returns a ticket. If it sums `gradients` to do so, that overlaps its use of the DRAM. No
+        unit may be working on the table."""
+        if self._has_values:
+            self._tables[table][rows] = stored[rows]
+        else:
+            self._tables[table].flush_caches(rows)
+        if self.layouts[table].units:
+            return self._host_only(table, True, rewritten=rows, gradients=gradients)
+        return self._host_only(table, True, cached=rows)
+
     def read(self, table: int, rows: Ints) -> NDArray[Any]:
         """Rows as they are now, with their state, in no time. No update may be under way."""
         return self._tables[table][rows]
@@ -222,13 +243,14 @@ class PlacedTables(Block[Pooled]):
                 partial.values = self._on_host(table[rows]).look_up(
                     places, own.offsets, mode, own.weights
                 )
-            self._give_host(request, own.indices, own.indices[:0])
+            self._give_host(request, False, own.indices)
 
     def _start_update(self, request: _Request, gradients: Floats, rate: float, step: int) -> None:
         table, own, cold = self._tables[request.table], request.for_host, request.for_units
         if request.uses_host:
             cached = cold.indices[:0] if own is None else distinct(own.indices)
-            self._give_host(request, cached, cached[:0] if self.in_unit else distinct(cold.indices))
+            summed = _NO_ROWS if self.in_unit else cold.indices
+            self._give_host(request, True, cached, distinct(summed), len(summed))
             own = own if self.in_unit else request.bags
             if own is not None and self._has_values and not math.isnan(rate):
                 rows, places = np.unique(own.indices, return_inverse=True)
@@ -256,14 +278,25 @@ class PlacedTables(Block[Pooled]):
         rule = type(self.optimizer).updated
         return ReferenceTable(rows, optimizer=self.optimizer, in_unit=self.in_unit, host_rule=rule)
 
-    def _give_host(self, request: _Request, cached: Ints, rewritten: Ints) -> None:
+    def _host_only(self, table: int, is_update: bool, **work: Any) -> int:
+        """A request without bags, which keeps its place among the table's as an update does."""
+        bags = Bags(self.layouts[table].shape.rows, _NO_ROWS, np.zeros(1, np.int64))
+        request = _Request(self._new_ticket(), table, bags, None, bags, None, uses_host=True)
+        return self._queue(request, bind(self._give_host, request, is_update, **work))
+
+    def _give_host(
+        self,
+        request: _Request,
+        is_update: bool,
+        cached: Ints = _NO_ROWS,
+        rewritten: Ints = _NO_ROWS,
+        gradients: int = 0,
+    ) -> None:
         def then(end_ps: int) -> None:
             self._ending.append((end_ps, request))
 
-        if len(cached) or len(rewritten):
-            row_bytes = self.layouts[request.table].shape.row_bytes
-            gradient_bytes = len(request.for_units.indices) * row_bytes if len(rewritten) else 0
-            is_update = request.mode is None
+        if len(cached) or len(rewritten) or gradients:
+            gradient_bytes = gradients * self.layouts[request.table].shape.row_bytes
             self.host.queue.append(
                 HostWork(
                     request.table, is_update, self.now_ps, cached, rewritten, gradient_bytes, then

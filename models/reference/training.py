@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearmem.models.learners.bags import Pooling, join
+from nearmem.models.learners.bags import join
 from nearmem.models.learners.base import Batch, Floats, Ints, Parameters, StepGradients
 from nearmem.models.optimizers import SGD, Optimizer
 from nearmem.models.reference.optimizers import updated
@@ -58,10 +58,6 @@ class Reference(ABC):
     @abstractmethod
     def read(self, batches: Sequence[Batch]) -> Floats:
         """One row for each bag: device 0's, then device 1's."""
-
-    @abstractmethod
-    def look_up(self, batch: Batch) -> Floats:
-        """The present sums of some bags, outside the steps."""
 
     @abstractmethod
     def _write_tables(
@@ -139,10 +135,6 @@ class DeviceOrder(Reference):
             first_bag += len(batch)
         return np.concatenate(bags)
 
-    def look_up(self, batch: Batch) -> Floats:
-        keys, where = np.unique(batch.keys, return_inverse=True)
-        return Pooling(batch, where, len(keys)).forward(self.trained(keys).rows)
-
     def _write_tables(
         self, batches: Sequence[Batch], for_bags: Floats, rate: float, step: int
     ) -> None:
@@ -166,9 +158,9 @@ class DeviceOrder(Reference):
 class UnitOrder(Reference):
     """Table t lies in `row_parts[t]` parts, and is pooled and updated as `ReferenceTable` says.
 
-    So a row's gradients make one sum over all devices, in order of device and then of sample. If
-    it `splits_bags`, the rows that the step before wrote are pooled apart from the others, and
-    added last. The rule is the pooling unit's own if the optimizer runs `in_unit`.
+    So a row's gradients make one sum over all devices, in order of device and then of sample. The
+    rows that the step before wrote are pooled apart from the others and added last, unless a
+    checkpoint says otherwise. The rule is the pooling unit's own if the optimizer runs `in_unit`.
     """
 
     def __init__(
@@ -178,10 +170,9 @@ class UnitOrder(Reference):
         row_parts: Sequence[int],
         *,
         in_unit: bool,
-        splits_bags: bool,
     ) -> None:
         super().__init__(model, optimizer)
-        self._row_parts, self._in_unit, self._splits_bags = row_parts, in_unit, splits_bags
+        self._row_parts, self._in_unit, self._splits_bags = row_parts, in_unit, True
         self._written: dict[int, Ints] = {}
 
     def restore(self, state: Mapping[str, Ints]) -> None:
@@ -191,18 +182,12 @@ class UnitOrder(Reference):
         super().load(trained)
         self._written = {}
 
-    def read(self, batches: Sequence[Batch]) -> Floats:
-        self._add_to_checksum(bags := self._pooled(join(batches), self._written))
-        return bags
-
-    def look_up(self, batch: Batch) -> Floats:
-        return self._pooled(batch, {})
-
     @np.errstate(all="ignore")
-    def _pooled(self, every: Batch, written: Mapping[int, Ints]) -> Floats:
+    def read(self, batches: Sequence[Batch]) -> Floats:
+        every = join(batches)
         bags = np.zeros((len(every), self._model.dim), np.float32)
         for number, where, own in self._shares(every):
-            is_late, sums = np.isin(own.keys, written.get(number, ())), []
+            is_late, sums = np.isin(own.keys, self._written.get(number, ())), []
             for part in map(np.flatnonzero, (~is_late, is_late)):
                 offsets = np.searchsorted(part, own.offsets)
                 weights = None if own.weights is None else own.weights[part]
@@ -211,6 +196,7 @@ class UnitOrder(Reference):
             (early, has_early), (late, has_late) = sums
             total = np.where(has_late, np.where(has_early, early + late, late), early)
             bags[where, : self._model.dim_of(number)] = total
+        self._add_to_checksum(bags)
         return bags
 
     def _write_tables(

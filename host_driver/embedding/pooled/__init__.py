@@ -1,4 +1,1 @@
-"""Tables that are pooled in the host's memory, by the pooling units or by the host's CPU.
-
-`store.py` serves devices across PCIe, and `local.py` a model that runs on the host itself.
-"""
+"""Tables that the pooling units or the host's CPU pool, for devices across PCIe."""

@@ -1,6 +1,8 @@
 """The store that pools in the host's memory, so that one row a bag crosses PCIe each way."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -10,19 +12,23 @@ from nearmem.host_driver.blocks.dma.api import Dma
 from nearmem.host_driver.embedding.arrays import is_among
 from nearmem.host_driver.embedding.buffers import Staging
 from nearmem.host_driver.embedding.frugal.policies import NEVER, FlushPolicy
-from nearmem.host_driver.embedding.host import POOL
+from nearmem.host_driver.embedding.host import POOL, Host
 from nearmem.host_driver.embedding.pooled.backlog import Gradients, UpdateBacklog
-from nearmem.host_driver.embedding.pooled.base import OpenTables, PoolingStore
 from nearmem.host_driver.embedding.pooled.dense import DenseParameters
 from nearmem.host_driver.embedding.pooled.plan import Plan
 from nearmem.host_driver.embedding.pooled.reads import TableRead
-from nearmem.host_driver.embedding.store import Delivery, Training
+from nearmem.host_driver.embedding.store import Delivery, Store, Training
+from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models.errors import MismatchError
-from nearmem.models.learners.base import Ints, StepGradients
+from nearmem.models.learners.base import Batch, Ints, StepGradients
 from nearmem.models.reference.training import Trained
+from nearmem.models.tables import ComputedRows, RowSlots, RowSource, SparseTable
+
+OpenTables = Callable[[Sequence[RowSource]], PlacedTables]
+"""Puts the tables into the host's memory, given each one's first rows."""
 
 
-class PooledStore(PoolingStore):
+class PooledStore(Store):
     """The tables carry out their requests in order. Under `prefetch`, step s submits:
 
     1. the update, from step s - 1, of the rows that step s reads;
@@ -38,7 +44,17 @@ class PooledStore(PoolingStore):
     def __init__(
         self, dma: Dma, open_tables: OpenTables, training: Training, policy: type[FlushPolicy]
     ) -> None:
-        super().__init__(dma, open_tables, training)
+        self._model = model = training.model
+        self._first_rows = []
+        for table, first_key in enumerate(model.first_keys[:-1].tolist()):
+            size = training.optimizer.state_size(dim := model.dim_of(table))
+            rows_of = partial(model.initial_stored, dim=dim, state_size=size)
+            self._first_rows.append(SparseTable(ComputedRows(rows_of, first_key)))
+        self.tables = open_tables([ComputedRows(own.__getitem__) for own in self._first_rows])
+        super().__init__(Host(training.machine, dma, self.tables), training)
+        self.host.timeline = self.tables.timeline
+        self._window: deque[Plan] = deque()
+        self._keys_read = RowSlots()
         self._backlog = UpdateBacklog(self.host, self.tables)
         self._policy = policy(cast(Any, self._backlog))
         # Two steps' bags may be under way at once, and two steps' gradients.
@@ -50,12 +66,31 @@ class PooledStore(PoolingStore):
         self._step, self._is_stalled, self._is_draining, self._splits_bags = 0, True, False, True
         self.host.on_wake.append(self._work_ahead)
 
+    @property
+    def rows_held(self) -> int:
+        return len(self._keys_read)
+
     def load(self, trained: Trained) -> None:
-        super().load(trained)
+        model = self._model
+        self._keys_read.add(trained.keys)
+        for table, places in model.by_table(trained.keys):
+            dim, rows = model.dim_of(table), trained.keys[places] - model.first_keys[table]
+            size = self.training.optimizer.state_size(dim)
+            self._first_rows[table][rows] = trained.get(places, dim, size)
         self._dense = DenseParameters(self.host, trained.dense)
 
     def unload(self) -> Trained:
-        return super().unload()._replace(dense=self._dense.values)
+        model, keys = self._model, self._keys_read.rows()
+        trained = Trained.zeros(model, self.training.optimizer, keys, self._dense.values)
+        for table, places in model.by_table(keys):
+            stored = self.tables.read(table, keys[places] - model.first_keys[table])
+            trained.put(places, model.dim_of(table), stored)
+        return trained
+
+    def announce(self, number: int, batches: Sequence[Batch]) -> None:
+        self._window.append(plan := Plan(number, self._model, batches))
+        if self.training.values:
+            self._keys_read.add(plan.keys)
 
     def state(self) -> dict[str, Ints]:
         return {"splits_bags": np.array(self._splits_bags)}

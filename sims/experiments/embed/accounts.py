@@ -3,7 +3,6 @@
 from collections import Counter
 
 from nearmem.host_driver.embedding.host import CALLS, COMPUTE, POOL, Host
-from nearmem.host_driver.embedding.store import Training
 from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models import energy
 from nearmem.models.machine import Machine
@@ -79,9 +78,10 @@ def least_times_ps(host: Host, machine: Machine) -> dict[str, float]:
     }
 
 
-def energy_parts_j(host: Host, training: Training, ranks: int) -> energy.Parts:
-    machine, traffic, readings = training.machine, host.traffic, host.readings
-    time_s, dim = seconds(host.time_ps), training.model.dim
+def energy_parts_j(
+    host: Host, machine: Machine, ranks: int, dim: int, devices: int
+) -> energy.Parts:
+    traffic, readings, time_s = host.traffic, host.readings, seconds(host.time_ps)
     # Where the devices pool, the host reads each flushed write, and reads and writes its row.
     applied_bytes = traffic.to_host_bytes * (
         "dram_reads" not in readings and host.phases_ps["gate"] > 0
@@ -122,7 +122,7 @@ def energy_parts_j(host: Host, training: Training, ranks: int) -> energy.Parts:
             )
         )
     if host.wire_bytes or host.phases_ps[COMPUTE]:
-        compute_s, devices = seconds(host.phases_ps[COMPUTE]), training.model.devices
+        compute_s = seconds(host.phases_ps[COMPUTE])
         parts.append(energy.gpus(machine, devices=devices, time_s=time_s, busy_s=compute_s))
     return energy.combined(*parts)
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from nearmem.host_driver.blocks.base import Block
 from nearmem.host_driver.blocks.dma.api import Dma
+from nearmem.host_driver.blocks.pool.api import PoolUnits
 from nearmem.host_driver.embedding.frugal.placement import (
     Placement,
     Profile,
@@ -16,17 +17,18 @@ from nearmem.host_driver.embedding.frugal.placement import (
 )
 from nearmem.host_driver.embedding.frugal.policies import FlushPolicy, Policy
 from nearmem.host_driver.embedding.frugal.store import RowStore
-from nearmem.host_driver.embedding.pooled.base import PoolingStore
-from nearmem.host_driver.embedding.pooled.local import LocalStore
 from nearmem.host_driver.embedding.pooled.plan import demands
 from nearmem.host_driver.embedding.pooled.store import PooledStore
 from nearmem.host_driver.embedding.store import Store, Training, check_batches
 from nearmem.host_driver.embedding.trainer import Trainer
-from nearmem.host_driver.pooling.layout import Layout
+from nearmem.host_driver.pooling.layout import Layout, Shape
 from nearmem.host_driver.pooling.placement import Demand, place
 from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models.learners.base import Batch, Parameters
+from nearmem.models.machine import Machine
+from nearmem.models.optimizers import Optimizer
 from nearmem.models.reference.training import DeviceOrder, Reference, UnitOrder
+from nearmem.models.tables import RowSource
 from nearmem.models.units import seconds
 from nearmem.sims.blocks.dma.model.checked import unchecked
 from nearmem.sims.blocks.dma.open import dma_parts, open_dma
@@ -51,10 +53,10 @@ class Simulated:
     def remarks(self) -> list[str]:
         """Says so if a model has run outside the range in which it was checked against the RTL."""
         store, training, remarks = self.trainer.store, self.trainer.training, []
-        if self.variant.policy and not self.parts.rtl:
+        if not self.parts.rtl:
             time_s = seconds(self.trainer.host.time_ps)
             remarks = unchecked(training.machine, training.model.devices, time_s)
-        return remarks + (store.tables.units.remarks() if isinstance(store, PoolingStore) else [])
+        return remarks + (store.tables.units.remarks() if isinstance(store, PooledStore) else [])
 
 
 @dataclass(frozen=True)
@@ -109,18 +111,18 @@ class Stores:
         setup, training, policy = self.setup, replace(self.training, model=model), variant.policy
         store: Store
         reference: Reference
+        assert policy
         with ExitStack() as stack:
-            dma = stack.enter_context(open_dma(setup, model.devices)) if policy else None
-            blocks: list[Block[Any]] = [dma] if dma else []
+            dma = stack.enter_context(open_dma(setup, model.devices))
+            blocks: list[Block[Any]] = [dma]
             if variant.is_pooled:
-                store = self._pooling_store(stack, dma, variant, training)
+                store = self._pooled_store(stack, dma, variant, training)
                 blocks.append(store.tables.units)
                 row_parts = [layout.row_parts for layout in store.tables.layouts]
-                order = {"in_unit": store.tables.in_unit, "splits_bags": bool(dma)}
-                reference = UnitOrder(model, training.optimizer, row_parts, **order)
+                in_unit = store.tables.in_unit
+                reference = UnitOrder(model, training.optimizer, row_parts, in_unit=in_unit)
                 loaded_bytes = self.table_bytes
             else:
-                assert dma and policy
                 store = RowStore(dma, training, policy, placement := self.placement(policy))
                 reference = DeviceOrder(model, training.optimizer)
                 loaded_bytes = (
@@ -129,46 +131,73 @@ class Stores:
             follows = training.values and bool(follows or setup.verifies or setup.checkpoints)
             trainer = Trainer(store, reference if follows else None, verifies=setup.verifies)
             yield Simulated(
-                variant, trainer, blocks, self._parts(variant), loaded_bytes, self.ranks
+                variant, trainer, blocks, parts_of(variant, setup), loaded_bytes, self.ranks
             )
 
     @cached_property
     def _by_row(self) -> Placement:
         return place_rows(self.training, self.batches, self.profile)
 
-    def _pooling_store(
-        self, stack: ExitStack, dma: Dma | None, variant: Variant, training: Training
-    ) -> PoolingStore:
-        setup, cache = self.setup, None
-        if dma:  # --waves chooses among the DMA engines
-            setup = replace(setup, native=replace(setup.native, waves=None))
+    def _pooled_store(
+        self, stack: ExitStack, dma: Dma, variant: Variant, training: Training
+    ) -> PooledStore:
+        # --waves chooses among the DMA engines.
+        setup = replace(self.setup, native=replace(self.setup.native, waves=None))
+        layouts, fetches = None, None
         if variant.memory == "cpu":
-            layouts = [Layout(demand.shape, "host", ()) for demand in self.demands]
-            shapes = [demand.shape for demand in self.demands]
             fetches = [demand.host_fetches(setup.machine) for demand in self.demands]
-            cache = HostTables(
-                setup.machine, self.ranks, shapes, fetches if setup.engine == "model" else None
-            )
-            setup = replace(setup, engine="model")  # the idle units only keep the time
         else:
             layouts = self.layouts
-        units = stack.enter_context(open_pool(setup, self.ranks, training.optimizer.name))
-        options = {"optimizer": training.optimizer, "cache": cache, "values": training.values}
-        open_tables = partial(PlacedTables, units, setup.machine, layouts, **cast(Any, options))
-        store: PoolingStore
-        if dma:
-            store = PooledStore(dma, open_tables, training, cast(type[FlushPolicy], variant.policy))
-        else:
-            store = LocalStore(open_tables, training)
-        store.host.meter = partial(memory_counters, store.tables, cache)
+        shapes, rule = [demand.shape for demand in self.demands], training.optimizer
+        memory = open_memory(stack, setup, self.ranks, shapes, layouts, fetches, rule)
+        open_tables = partial(memory.place, values=training.values)
+        store = PooledStore(dma, open_tables, training, cast(type[FlushPolicy], variant.policy))
+        store.host.meter = partial(memory_counters, store.tables, memory.cache)
         return store
 
-    def _parts(self, variant: Variant) -> Parts:
-        rtl, modelled = dma_parts(self.setup) if variant.policy else Parts([], [])
-        modelled += ["the devices' arithmetic"] * bool(variant.policy) + ["the host's CPU"]
-        if variant.memory == "pool":
-            units = pool_parts(self.setup)
-            return Parts(
-                rtl + units.rtl, [part for part in units.modelled if part != "host"] + modelled
-            )
-        return Parts(rtl, ["DRAM", "the host's cache"] * variant.is_pooled + modelled)
+
+class PoolingMemory(NamedTuple):
+    """The host's memory, with a layout for each table that is to be pooled in it."""
+
+    units: PoolUnits
+    machine: Machine
+    layouts: Sequence[Layout]
+    optimizer: Optimizer
+    cache: HostTables | None
+
+    def place(self, sources: Sequence[RowSource], *, values: bool) -> PlacedTables:
+        where = self.units, self.machine, self.layouts
+        return PlacedTables(*where, sources, None, self.optimizer, cache=self.cache, values=values)
+
+
+def open_memory(
+    stack: ExitStack,
+    setup: Setup,
+    ranks: int,
+    shapes: Sequence[Shape],
+    layouts: Sequence[Layout] | None,
+    fetches: Sequence[float] | None,
+    optimizer: Optimizer,
+) -> PoolingMemory:
+    """Without `layouts`, the host's CPU serves all tables. It reaches rows through its cache only
+    if it is given its `fetches` from each table in a usual batch."""
+    cache = None
+    if fetches is not None:
+        sampled, padded = fetches if setup.engine == "model" else None, range(len(layouts or ()))
+        cache = HostTables(setup.machine, ranks, shapes, sampled, padded)
+    if layouts is None:
+        layouts = [Layout(shape, "host", ()) for shape in shapes]
+        setup = replace(setup, engine="model")  # the idle units only keep the time
+    units = stack.enter_context(open_pool(setup, ranks, optimizer.name))
+    return PoolingMemory(units, setup.machine, layouts, optimizer, cache)
+
+
+def parts_of(variant: Variant, setup: Setup) -> Parts:
+    rtl, modelled = dma_parts(setup) if variant.policy else Parts([], [])
+    modelled += ["the devices' arithmetic"] * bool(variant.policy) + ["the host's CPU"]
+    if variant.memory == "pool":
+        units = pool_parts(setup)
+        return Parts(
+            rtl + units.rtl, [part for part in units.modelled if part != "host"] + modelled
+        )
+    return Parts(rtl, ["DRAM", "the host's cache"] * variant.is_pooled + modelled)

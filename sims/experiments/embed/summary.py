@@ -4,60 +4,70 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from nearmem.host_driver.embedding.host import COMPUTE
+from nearmem.host_driver.embedding.host import COMPUTE, Host
 from nearmem.host_driver.embedding.store import Tuning
 from nearmem.models.timing.dma.device import box_price_usd
 from nearmem.models.units import seconds
 from nearmem.sims.experiments.embed import accounts
 from nearmem.sims.experiments.embed.settings import EmbedSettings, Variant
-from nearmem.sims.experiments.embed.stores import Simulated
+from nearmem.sims.experiments.embed.stores import Simulated, parts_of
 from nearmem.sims.report.verdicts import amount, speed
 from nearmem.sims.result import Run
 from nearmem.sims.setup import Setup
 
 
-def describe(simulated: Simulated, setup: Setup, samples: int) -> Run:
-    """All that a trainer has done, without its arrays."""
-    trainer, variant, machine = simulated.trainer, simulated.variant, setup.machine
-    host, time_s = trainer.host, seconds(trainer.host.time_ps)
-    compute_ps, channel_bytes = host.phases_ps[COMPUTE], host.readings["channel_bytes"]
-    bound_ps = max(compute_ps, *accounts.least_times_ps(host, machine).values())
-    run = Run(
+def measured(host: Host, variant: Variant, setup: Setup, ranks: int, dim: int, devices: int) -> Run:
+    """The time, bytes and energy that `host` has counted, for rows of up to `dim` values."""
+    machine, parts = setup.machine, parts_of(variant, setup)
+    bound_ps = max(host.phases_ps[COMPUTE], *accounts.least_times_ps(host, machine).values())
+    counters: dict[str, int | None] = dict(host.counters)
+    if variant.is_pooled:
+        counters["channel_bytes"] = host.readings["channel_bytes"]
+    return Run(
         name=variant.name,
         engine=setup.engine,
-        verified=setup.verifies or None,
-        time_s=time_s,
+        time_s=seconds(host.time_ps),
         breakdown_s={phase: seconds(time_ps) for phase, time_ps in (+host.phases_ps).items()},
-        link_bytes=channel_bytes,
-        energy_parts_j=accounts.energy_parts_j(host, trainer.training, simulated.ranks),
-        metrics={
-            "step_s": time_s / trainer.step if trainer.step else None,
-            "samples_per_s": samples / time_s if time_s else None,
-            "bound_s": seconds(round(bound_ps)),
-        },
-        counters={"steps": trainer.step, "load_bytes": simulated.loaded_bytes, **host.counters},
-        rtl_cycles=sum(block.rtl_cycles for block in simulated.blocks),
+        link_bytes=host.readings["channel_bytes"],
+        energy_parts_j=accounts.energy_parts_j(host, machine, ranks, dim, devices),
+        metrics={"bound_s": seconds(round(bound_ps))},
+        counters=counters,
         bottleneck=accounts.bottleneck(host, machine),
-        rtl_parts=simulated.parts.rtl,
-        modelled_parts=simulated.parts.modelled,
+        rtl_parts=parts.rtl,
+        modelled_parts=parts.modelled,
         timeline=host.timeline,
     )
-    if variant.is_pooled:
-        run.counters["channel_bytes"] = channel_bytes
-    if variant.policy:
-        exposed_ps, host_ps = host.time_ps - compute_ps, host.host_share_ps.total()
-        price_usd = box_price_usd(machine, trainer.training.model.devices)
-        # Every policy has the same phases, so that runs line up.
-        run.breakdown_s = dict.fromkeys([COMPUTE, *accounts.PHASES], 0.0) | run.breakdown_s
-        run.link_bytes = host.traffic.link_bytes
-        run.counters |= asdict(host.traffic)
-        run.metrics |= {
-            "exposed_s": seconds(exposed_ps),
-            "exposed_link_s": seconds(exposed_ps - host_ps),
-            "exposed_host_s": seconds(host_ps),
-            "gate_stall_s": seconds(host.phases_ps["gate"]),
-            "samples_per_s_per_dollar": _metric(run, "samples_per_s") / price_usd,
-        }
+
+
+def rates(time_s: float, steps: int, samples: int) -> dict[str, float | None]:
+    return {
+        "step_s": time_s / steps if steps else None,
+        "samples_per_s": samples / time_s if time_s else None,
+    }
+
+
+def describe(simulated: Simulated, setup: Setup, samples: int) -> Run:
+    """All that a trainer has done, without its arrays."""
+    trainer, model = simulated.trainer, simulated.trainer.training.model
+    host = trainer.host
+    run = measured(host, simulated.variant, setup, simulated.ranks, model.dim, model.devices)
+    run.verified = setup.verifies or None
+    run.rtl_cycles = sum(block.rtl_cycles for block in simulated.blocks)
+    # Every policy has the same phases, so that runs line up.
+    run.breakdown_s = dict.fromkeys([COMPUTE, *accounts.PHASES], 0.0) | run.breakdown_s
+    run.link_bytes = host.traffic.link_bytes
+    sizes = {"steps": trainer.step, "load_bytes": simulated.loaded_bytes}
+    run.counters = sizes | run.counters | asdict(host.traffic)
+    run.metrics = rates(seconds(host.time_ps), trainer.step, samples) | run.metrics
+    exposed_ps, host_ps = host.time_ps - host.phases_ps[COMPUTE], host.host_share_ps.total()
+    price_usd = box_price_usd(setup.machine, model.devices)
+    run.metrics |= {
+        "exposed_s": seconds(exposed_ps),
+        "exposed_link_s": seconds(exposed_ps - host_ps),
+        "exposed_host_s": seconds(host_ps),
+        "gate_stall_s": seconds(host.phases_ps["gate"]),
+        "samples_per_s_per_dollar": _metric(run, "samples_per_s") / price_usd,
+    }
     return run
 
 

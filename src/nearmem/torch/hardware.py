@@ -1,172 +1,124 @@
 """`offload`, and the object that it gives."""
 
+import logging
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, replace
-from itertools import islice
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
 from nearmem.host_driver.blocks.dma.api import MAX_DEVICES
-from nearmem.host_driver.embedding.store import Training, Tuning
+from nearmem.host_driver.embedding.store import Tuning
 from nearmem.models import arguments
-from nearmem.models.errors import InputError, NearmemError
-from nearmem.models.learners.base import Floats
+from nearmem.models.errors import InputError
 from nearmem.models.machine.dram import MAX_RANKS
 from nearmem.models.machine.files import MachineSource, load_machine
-from nearmem.models.optimizers import Optimizer
-from nearmem.models.reference.training import Trained
-from nearmem.models.text import unknown
-from nearmem.sims.experiments.embed import arrays, summary
+from nearmem.models.text import printable, unknown
+from nearmem.sims.experiments.embed import summary
 from nearmem.sims.experiments.embed.settings import PolicyChoice, Variant, policy_classes, variants
 from nearmem.sims.experiments.optimizers import OptimizerChoice, find_optimizer
 from nearmem.sims.report.quantities import quantity
-from nearmem.sims.result import Result, Run, digest_of
-from nearmem.sims.setup import Setup, Stopwatch
+from nearmem.sims.result import Result, Run
+from nearmem.sims.setup import Setup
 from nearmem.sims.store import claimed, save_result
-from nearmem.torch.lookups import Call
-from nearmem.torch.session import Session
-from nearmem.torch.tables import Tables, require_supported, unsupported
-from nearmem.torch.weights import Handler, Names, Weight, find_weights, taken_over
+from nearmem.torch import roles
+from nearmem.torch.devices import DeviceSession
+from nearmem.torch.local import LocalSession
+from nearmem.torch.session import NamedRule, Session, Settings
+from nearmem.torch.weights import Names, Weight, find_weights, taken
 
 _Batch = TypeVar("_Batch")
+_NAMED_RATE = 0.01
 
 
-class Hardware(Handler):
+class Hardware:
     """A model's tables on the simulated machine. `offload` makes one."""
 
-    def __init__(
-        self,
-        weights: list[Weight],
-        optimizer: Optimizer,
-        lr: float,
-        variant: Variant,
-        setup: Setup,
-        tuning: Tuning,
-        devices: int,
-        ranks: int,
-    ) -> None:
+    def __init__(self, session: Session, weights: list[Weight], lr: float | None) -> None:
         self.lr = lr
-        """The learning rate of the next step. A schedule may set it."""
-        self._weights, self._optimizer, self._variant, self._setup = (
-            weights,
-            optimizer,
-            variant,
-            setup,
-        )
-        self._tuning, self._devices, self._ranks = tuning, devices, ranks
-        self._stack, self._watch = ExitStack(), Stopwatch()
-        self._session: Session | None = None
-        self._first_step, self._first_state = 0, dict[str, Floats]()
-        self._announcing: list[Call] | None = None
-        self._is_model_stale, self._is_open = False, True
-        self._final: tuple[Trained, Run] | None = None
+        """The learning rate of a named rule's next step. A schedule may set it."""
+        self._session, self._weights = session, weights
+        self._is_open, self._was_stepped = True, False
+        self._final: tuple[Run, list[str]] | None = None
 
     def step(self) -> None:
-        """Updates the tables with the gradients that have arrived since the last step."""
-        rate, session = arguments.number("lr", self.lr, 0), self._started("step()")
-        with self._working():
-            self._is_model_stale = True
-            session.step(rate)
+        """Applies the named rule to the tables' gradients, and clears them. Without a named rule,
+        the tables follow their optimizer, and this does nothing."""
+        if not self._is_open:
+            raise InputError("the `with` block of offload has ended")
+        self._was_stepped = True
+        if self._session.named or self.lr is not None:
+            self._named("hardware.lr")
+            rate = arguments.number("lr", self.lr, 0)
+            with self._session.working():
+                self._session.step_named(rate)
 
     def look_ahead(
         self, loader: Iterable[_Batch], inputs: Callable[[_Batch], Mapping[str, Any]]
     ) -> Iterator[_Batch]:
-        """Gives the loader's batches, having told the hardware of the look-ups of those to come.
+        """Gives the loader's batches, having told a policy of the look-ups of those to come.
 
         `inputs(batch)` maps each table's name to the tuple of arguments that its `forward` will
         get, or to a list of such tuples if it is used several times.
         """
-        if not torch.is_grad_enabled():
-            yield from loader
-            return
-        if self._session:
-            with self._working():
-                self._session.forget_coming()
-        batches, coming = iter(loader), deque[_Batch]()
-        depth = self._tuning.lookahead if self._variant.policy else 1
-        while True:
-            for batch in islice(batches, depth - len(coming)):
-                calls = self._calls_of(inputs(batch))
-                with self._working():
-                    self._opened(calls).announce(calls)
-                coming.append(batch)
-            if not coming:
-                return
-            with self._working():
-                (session := self._started("look_ahead")).begin_batch()
-            yield coming.popleft()
-            if self._variant.policy and session.has_gradients:
-                raise InputError("with a policy, call step() once for each batch of look_ahead")
-            with self._working():
-                session.end_batch()
+        session = self._session
+        if isinstance(session, DeviceSession) and torch.is_grad_enabled():
+            if not self._is_open:
+                raise InputError("the `with` block of offload has ended")
+            loader = session.look_ahead(loader, inputs)
+        yield from loader
 
     @property
     def run(self) -> Run:
         """The simulated time, bytes and energy so far. The last check comes as the block ends."""
-        return self._final[1] if self._final else self._described(self._present())
+        return self._described()[0]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the result, the rows that were used, the report and the timeline."""
-        steps = (run := self.run).counters["steps"]
-        sizes = {"devices": self._devices, **asdict(self._tuning)} if self._variant.policy else {}
-        shapes = {weight.name: list(weight.parameter.shape) for weight in self._weights}
-        config = self._setup.config(
-            description=f"a PyTorch model with {len(shapes):,} table{'s' * (len(shapes) > 1)}",
+        (run, remarks), named = self._described(), self._session.named
+        _, variant, setup, tuning, devices, ranks = self._session.settings
+        shapes = {weight.name: list(weight.parameter.shape) for weight in self._offloaded()}
+        config = setup.config(
+            description=f"a PyTorch model with {len(shapes):,} table{'s' * (len(shapes) != 1)}",
             tables=shapes,
-            optimizer=self._optimizer.name,
+            optimizer=named.optimizer.name if named else "the model's own",
             rate=self.lr,
-            steps=steps,
-            policy=self._variant.policy and self._variant.name,
-            host_memory=self._variant.memory,
-            ranks=self._ranks,
-            **sizes,
+            steps=run.counters["steps"],
+            policy=variant.policy and variant.name,
+            host_memory=variant.memory,
+            ranks=ranks,
+            **({"devices": devices, **asdict(tuning)} if variant.policy else {}),
         )
-        time = quantity("time_s", run.time_s)
-        verdict = (
-            f"The tables' part of {steps:,} steps takes {time}, without the rest of the model."
+        remarks = setup.machine.capacity_remark(run.counters["load_bytes"] or 0, ranks) + remarks
+        result = Result(
+            command="torch", config=config, runs=[run], verdict=self._verdict(run), remarks=remarks
         )
-        if self._variant.policy and steps and run.time_s:
-            verdict = summary.verdict(
-                [run], [self._variant], steps, has_peers=self._setup.machine.device.peer_to_peer
-            )
-        remarks = self._setup.machine.capacity_remark(run.counters["load_bytes"] or 0, self._ranks)
-        remarks += self._started("save").simulated.remarks()
         with claimed(Path(folder), resume=False):
-            save_result(
-                Result(
-                    command="torch", config=config, runs=[run], verdict=verdict, remarks=remarks
-                ),
-                Path(folder),
-            )
+            save_result(result, Path(folder))
 
     def state_dict(self) -> dict[str, Any]:
-        """The optimizer's name, its step count, and each table's state with a row for each row."""
-        step, state = self._first_step, self._first_state
-        if self._session:
-            step, state = self._session.trainer.step, self._session.model.state(self._present())
+        """The named rule, its step count, and each table's state with a row for each row."""
+        named = self._named("state_dict()")
+        with self._session.working():
+            state = named.state | self._session.states()
         tensors = {name: torch.tensor(values) for name, values in state.items()}
-        return {"optimizer": self._optimizer.name, "step": step, "state": tensors}
+        return {"optimizer": named.optimizer.name, "step": named.step, "state": tensors}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Takes what `state_dict` gave. It must come before the first look-up."""
-        if self._session:
+        named, keys = self._named("load_state_dict()"), {"optimizer", "step", "state"}
+        if self._session.has_begun:
             raise InputError("load_state_dict must come before the first look-up in the block")
-        if not isinstance(state_dict, Mapping) or not state_dict.keys() >= {
-            "optimizer",
-            "step",
-            "state",
-        }:
+        if not isinstance(state_dict, Mapping) or not state_dict.keys() >= keys:
             raise InputError("load_state_dict expects what Hardware.state_dict gave")
-        if (name := state_dict["optimizer"]) != self._optimizer.name:
+        if (name := state_dict["optimizer"]) != named.optimizer.name:
             raise InputError(
-                f"this is the state of {name!r}, but the optimizer is {self._optimizer.name!r}"
+                f"this is the state of {name!r}, but the optimizer is {named.optimizer.name!r}"
             )
-        shapes = {weight.name: weight.parameter.shape for weight in self._weights}
+        shapes = {weight.name: weight.parameter.shape for weight in self._session.weights}
         state = {
             table: torch.as_tensor(own).float().numpy().copy()
             for table, own in state_dict["state"].items()
@@ -174,117 +126,82 @@ class Hardware(Handler):
         for table, values in state.items():
             if table not in shapes:
                 raise unknown("table", table, shapes)
-            if values.shape != (
-                shape := (shapes[table][0], self._optimizer.state_size(shapes[table][1]))
-            ):
+            rows, dim = shapes[table]
+            if values.shape != (shape := (rows, named.optimizer.state_size(dim))):
                 raise InputError(
                     f"{table}: its state has shape {values.shape}, but expected {shape}"
                 )
-        self._first_step, self._first_state = arguments.whole("step", state_dict["step"], 0), state
+        named.step, named.state = arguments.whole("step", state_dict["step"], 0), state
 
-    def look_up(self, weight: Weight, function: Any, input: Any, options: dict[str, Any]) -> Any:
-        require_supported(weight, options)
-        call = Call(weight, function, input, options)
-        is_trained = torch.is_grad_enabled() and weight.parameter.requires_grad
-        if is_trained and call.mode == "max":
-            raise unsupported(weight, "training through mode 'max'")
-        if self._announcing is not None:
-            self._announcing.append(call)
-            return call.result(torch.zeros(len(call.asked), weight.parameter.shape[1]))
-        with self._working():
-            session = self._opened([call])
-            if is_trained and weight.number in session.model.frozen_tables:
-                raise unsupported(weight, "unfreezing a table inside the block")
-            sums = session.sums(call)
-        return call.result(sums)
-
-    def use(self, weight: Weight, name: str, run: Callable[[], Any]) -> Any:
-        """The model may read a weight, once that is up to date, but not train or set it."""
-        if self._is_model_stale and self._session:
-            self._session.model.copy_to_model(self._present())
-            self._is_model_stale = False
-        version, result = weight.parameter._version, run()
-        if self._session and weight.parameter._version != version:
-            raise unsupported(weight, f"changing its weight inside the block, as {name} does")
-        if (
-            weight.parameter.requires_grad
-            and getattr(result, "grad_fn", None)
-            and torch.is_grad_enabled()
-        ):
-            raise unsupported(weight, f"training its weight through {name}, outside a look-up")
-        return result
-
-    def close(self, *, has_failed: bool = False) -> None:
-        """Gives the model its trained weights, and verifies them."""
-        with self._stack:
-            if session := self._session:
-                try:
-                    with self._working(), suppress(*[NearmemError] * has_failed):
-                        session.model.copy_to_model(session.present())
-                        session.trainer.drain()
-                        session.model.copy_to_model(trained := session.trainer.trained())
-                        self._final = trained, self._described(trained)
-                finally:
-                    self._is_open = False
-        self._is_open = False
-
-    @contextmanager
-    def _working(self) -> Iterator[None]:
-        if not self._is_open:
-            raise InputError("the `with` block of offload has ended")
-        with self._watch.running(), torch._C.DisableTorchFunctionSubclass():
-            yield
-
-    def _opened(self, first: list[Call]) -> Session:
-        """The tables are placed when the first look-ups show how they are used."""
-        if not self._session:
-            model = Tables(self._weights, self._devices, self._optimizer, self._first_state)
-            training = Training(model, self._setup.machine, self._optimizer, self._tuning)
-            job = training, self._setup, self._variant, self._ranks
-            with Stopwatch.paused():
-                self._session = Session(self._stack, *job, first, self._first_step)
-        return self._session
-
-    def _started(self, what: str) -> Session:
-        if not self._session:
-            raise InputError(f"{what} comes too early: the model has not looked anything up yet")
-        return self._session
-
-    def _present(self) -> Trained:
-        if self._final:
-            return self._final[0]
-        with self._working():
-            return self._started("run").present()
-
-    def _described(self, trained: Trained) -> Run:
-        session = self._started("run")
-        run = summary.describe(session.simulated, self._setup, session.samples)
-        values, ids = arrays.tables(session.model, self._optimizer, trained, {})
-        wall_s = self._watch.total_s - session.trainer.reference_s
-        return replace(run, arrays=values, ids=ids, digest=digest_of(values), wall_s=wall_s)
-
-    def _calls_of(self, inputs: Mapping[str, Any]) -> list[Call]:
-        """Runs each table's own `forward`, so that its arguments mean just what they will mean."""
-        modules = {name: each for weight in self._weights for name, each in weight.modules.items()}
-        if not isinstance(inputs, Mapping):
-            raise arguments.refused("inputs(batch)", inputs, "a dict from tables' names to tuples")
-        self._announcing = calls = list[Call]()
+    def _close(self) -> None:
+        session, self._is_open = self._session, False
         try:
-            for name, given in inputs.items():
-                if name not in modules:
-                    raise unknown("table", str(name), modules)
-                for each in given if isinstance(given, list) else [given]:
-                    modules[name].forward(*(each if isinstance(each, tuple) else [each]))
+            with session.working():
+                session.finish()
+            self._final = self._describe()
         finally:
-            self._announcing = None
-        return calls
+            session.close()
+
+    def _described(self) -> tuple[Run, list[str]]:
+        if not self._is_open and not self._final:
+            raise InputError("there is no result, since the hardware failed inside the block")
+        return self._final or self._describe()
+
+    def _describe(self) -> tuple[Run, list[str]]:
+        with self._session.working():
+            run = self._session.describe()
+            run.tables[roles.TITLE] = roles.rows(self._weights, self._session.roles)
+            return run, self._session.remarks() + self._surprises()
+
+    def _surprises(self) -> list[str]:
+        """What a user who looks only at the time should still be told."""
+        session, found = self._session, []
+        for weight in self._weights:
+            if weight.left_out and weight.is_certain and weight.is_chosen:
+                found.append(f"{weight.name} is left out of the time, since {weight.left_out}.")
+            elif not weight.left_out and weight.is_replaced:
+                found.append(f"{weight.name}: {roles.REPLACED.why}")
+        if self._was_stepped and not session.named:
+            found += [
+                f"{weight.name} was not trained, since no optimizer holds it and hardware.step() "
+                'applies only a rule that is named, as in offload(model, "sgd", 0.01).'
+                for weight in self._offloaded()
+                if weight.parameter.grad is not None and not session.roles[weight].updates
+            ]
+        return found
+
+    def _offloaded(self) -> list[Weight]:
+        own = self._session.roles
+        return [weight for weight in own if weight.is_certain or own[weight].lookups]
+
+    def _named(self, what: str) -> NamedRule:
+        if not self._session.named:
+            raise InputError(
+                f'{what} belongs to a named rule, as in offload(model, "sgd", 0.01). Without one, '
+                "the tables follow your own optimizer, which has their rate and their state"
+            )
+        return self._session.named
+
+    def _verdict(self, run: Run) -> str:
+        _, variant, setup, *_ = self._session.settings
+        steps = run.counters["steps"] or 0
+        if variant.policy and steps and run.time_s:
+            has_peers = setup.machine.device.peer_to_peer
+            return summary.verdict([run], [variant], steps, has_peers=has_peers)
+        training, evaluation = (
+            quantity("time_s", run.metrics[key] or 0) for key in ("training_s", "evaluation_s")
+        )
+        return (
+            f"Training takes {training} for {steps:,} step{'s' * (steps != 1)}, and evaluation "
+            f"takes {evaluation}. That is the tables' part, without the rest of the model."
+        )
 
 
 @contextmanager
 def offload(
     model: Any,
-    optimizer: OptimizerChoice = "sgd",
-    lr: float = 0.01,
+    optimizer: OptimizerChoice | None = None,
+    lr: float | None = None,
     *,
     tables: Names = None,
     policy: PolicyChoice | None = None,
@@ -299,12 +216,13 @@ def offload(
     seed: int = 0,
     verify: bool = True,
 ) -> Iterator[Hardware]:
-    """Inside the block, the hardware looks up and updates `model`'s embedding tables.
+    """Inside the block, `model` trains as it does alone, with its embedding tables on the hardware.
 
-    Call `step` on the result after each backward pass. The pooling units hold the tables, unless
-    there is a `policy`: they then lie with `devices` devices across PCIe, as in `train_embeddings`,
-    and the loop must take its batches from `look_ahead`. `tables` names some of the modules, as
-    `named_modules` does. However the block ends, the model then has its trained weights.
+    The tables follow the PyTorch optimizers that hold them. If `optimizer` or `lr` names a rule,
+    they follow that instead, at each `step` of the result. The pooling units hold the tables,
+    unless there is a `policy`: they then lie with `devices` devices across PCIe, as in
+    `train_embeddings`, and the loop must take its batches from `look_ahead`. `tables` names some of
+    the modules or bare parameters.
     """
     setup = Setup(machine=load_machine(machine), engine=engine, seed=seed, verify=verify)
     if policy is not None:
@@ -317,26 +235,35 @@ def offload(
     else:
         memory = arguments.choice("host_memory", host_memory or "pool", ("pool", "cpu"))
         variant, devices = Variant("near-memory" if memory == "pool" else "host", None, memory), 1
+    named = None
+    if isinstance(optimizer, torch.optim.Optimizer):
+        raise InputError("the tables follow a PyTorch optimizer by themselves: use offload(model)")
+    if optimizer is not None or lr is not None:
+        named = NamedRule(find_optimizer("sgd" if optimizer is None else optimizer))
+        lr = arguments.number("lr", _NAMED_RATE if lr is None else lr, 0)
     weights = find_weights(model, tables)
-    for weight in weights:
-        for module in weight.modules.values():
-            require_supported(weight, vars(module))
-    hardware = Hardware(
-        weights,
-        find_optimizer(optimizer),
-        arguments.number("lr", lr, 0),
-        variant,
-        setup,
-        Tuning(lookahead=lookahead, backlog=backlog, chunk_kib=chunk_kib),
-        devices,
-        arguments.optional_whole("ranks", ranks, 1, MAX_RANKS) or setup.machine.ranks,
-    )
-    for weight in weights:
-        weight.parameter.grad = None  # so that the user's optimizer passes over it
-    with taken_over(weights, hardware):
-        try:
+    for weight in (each for each in weights if not each.left_out):
+        if policy is not None and not weight.modules:
+            weight.left_out = "it is a bare Parameter, whose look-ups a policy cannot be told of"
+        elif named and not weight.is_certain:
+            weight.left_out = "it is a bare Parameter, which a named rule trains only if in tables="
+        else:
+            weight.left_out = weight.unfit
+    tuning = Tuning(lookahead=lookahead, backlog=backlog, chunk_kib=chunk_kib)
+    ranks = arguments.optional_whole("ranks", ranks, 1, MAX_RANKS) or setup.machine.ranks
+    settings = Settings(model, variant, setup, tuning, devices, ranks)
+    kind = DeviceSession if variant.policy else LocalSession
+    session = kind(taken(weights, tables, needs_all=bool(named)), named, settings)
+    hardware = Hardware(session, weights, lr)
+    try:
+        with session.following():
             yield hardware
-        except BaseException:
-            hardware.close(has_failed=True)
-            raise
-        hardware.close()
+    except BaseException:
+        with suppress(Exception):  # the hardware may have been stopped halfway
+            hardware._close()
+        raise
+    hardware._close()
+    if named:
+        session.require_stepped()
+    for text in hardware._surprises():
+        logging.getLogger("nearmem").warning("nearmem: %s", printable(text))

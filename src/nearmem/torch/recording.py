@@ -1,7 +1,7 @@
 """Captures a model's look-ups as a trace, without simulating anything."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from nearmem.models.errors import InputError
 from nearmem.models.learners.bags import join
 from nearmem.models.learners.base import Batch
 from nearmem.torch.lookups import Call
-from nearmem.torch.weights import Handler, Names, Weight, find_weights, taken_over
+from nearmem.torch.watch import Handler, watching
+from nearmem.torch.weights import Names, Weight, find_weights, taken
 
 
 class Recording(Handler):
@@ -23,10 +24,9 @@ class Recording(Handler):
     def __init__(self, weights: list[Weight]) -> None:
         self._calls: dict[Weight, list[Batch]] = {weight: [] for weight in weights}
 
-    def look_up(self, weight: Weight, function: Any, input: Any, options: dict[str, Any]) -> Any:
-        result = function(input, weight.parameter, **options)
-        bags = Call(weight, function, input, options).bags
-        self._calls[weight].append(Batch(bags.indices, bags.offsets, bags.weights))
+    def look_up(self, call: Call, run: Callable[..., Any]) -> Any:
+        result, bags = run(), call.bags
+        self._calls[call.weight].append(Batch(bags.indices, bags.offsets, bags.weights))
         return result
 
     @property
@@ -51,6 +51,6 @@ class Recording(Handler):
 @contextmanager
 def record(model: Any, tables: Names = None) -> Iterator[Recording]:
     """Inside the block, `model` runs as usual, and its tables' look-ups are noted."""
-    weights = find_weights(model, tables)
-    with taken_over(weights, recording := Recording(weights)):
+    weights = taken(find_weights(model, tables), tables, needs_all=True)
+    with watching(weights, recording := Recording(weights)):
         yield recording

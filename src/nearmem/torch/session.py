@@ -1,190 +1,246 @@
-"""Drives the trainer from a PyTorch model's look-ups and gradients."""
+"""What both ways of offloading share: following a model's gradients and its optimizers' steps."""
 
-from collections import deque
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook as after_every_step
+from torch.optim.optimizer import register_optimizer_step_pre_hook as before_every_step
 
-from nearmem.host_driver.embedding.store import Training
-from nearmem.models.errors import InputError
-from nearmem.models.learners.bags import join
-from nearmem.models.learners.base import Batch, Floats, Ints, StepGradients
-from nearmem.models.reference.training import Trained
-from nearmem.models.timing.dma.device import compute_ps
+from nearmem.host_driver.embedding.store import Tuning
+from nearmem.models.errors import DeviceError, InputError, MismatchError
+from nearmem.models.learners.base import Floats
+from nearmem.models.optimizers import Optimizer
 from nearmem.sims.experiments.embed.settings import Variant
-from nearmem.sims.experiments.embed.stores import Stores
-from nearmem.sims.setup import Setup
-from nearmem.torch.lookups import Call
-from nearmem.torch.tables import Tables
+from nearmem.sims.result import Run
+from nearmem.sims.setup import Setup, Stopwatch
+from nearmem.torch.gradients import Backward, Gradient, is_cleared
+from nearmem.torch.roles import Roles
+from nearmem.torch.scaling import LossScaling
+from nearmem.torch.watch import Handler, watching
+from nearmem.torch.weights import Weight
+
+Held = Sequence[tuple[Weight, dict[str, Any]]]
+"""The tables that an optimizer holds, each with its parameter group."""
 
 
-@dataclass(eq=False)
-class _Use:
-    """A look-up, where its bags are among those of its step, and the tensor that the model got."""
+class Settings(NamedTuple):
+    model: Any
+    variant: Variant
+    setup: Setup
+    tuning: Tuning
+    devices: int
+    ranks: int
 
-    call: Call
-    places: Ints
-    sums: Any = None
+
+@dataclass
+class NamedRule:
+    """The rule that `offload` was given. It takes the tables' steps in the optimizers' place."""
+
+    optimizer: Optimizer
+    step: int = 0
+    state: dict[str, Floats] = field(default_factory=dict)
+    """What each table's state was when the block began, if not zero."""
+
+    def first_state(self, weight: Weight) -> Floats:
+        rows, dim = weight.parameter.shape
+        loaded = self.state.get(weight.name)
+        size = self.optimizer.state_size(dim)
+        return np.zeros((rows, size), np.float32) if loaded is None else loaded.copy()
 
 
-class Session:
-    """With a policy, every step is announced, and the devices read all its bags at once. Without
-    one, the host pools each look-up as the model makes it, unless it is told of a whole batch's."""
+class Session(Handler):
+    """PyTorch runs the model as it would alone, and the hardware follows on a copy of the tables.
 
-    def __init__(
-        self,
-        stack: ExitStack,
-        training: Training,
-        setup: Setup,
-        variant: Variant,
-        ranks: int,
-        first: Sequence[Call],
-        step: int,
-    ) -> None:
-        assert isinstance(training.model, Tables)
-        self.model, self._has_devices = training.model, bool(variant.policy)
-        batches = self._laid_out(first)[0]
-        if not self._has_devices and len(first) == 1:
-            batches = [self._alike(first[0])]
-        stores = Stores(training, setup, ranks, batches, lambda: join(batches).keys)
-        self.simulated = stack.enter_context(
-            stores.open(variant, self.model, follows=self._has_devices)
-        )
-        self.trainer, self.samples = self.simulated.trainer, 0
-        self.trainer.start(step=step)
-        self._coming: deque[list[_Use]] = deque()
-        self._uses: list[_Use] = []
-        self._bags: Floats | None = None
-        """What the running step's announced look-ups found."""
+    A subclass hears of each look-up and each step. Where the hardware has applied an update, it
+    puts the hardware's rows into the weight.
+    """
 
-    @property
-    def has_gradients(self) -> bool:
-        return any(use.sums is not None and use.sums.grad is not None for use in self._uses)
+    def __init__(self, weights: list[Weight], named: NamedRule | None, settings: Settings) -> None:
+        self.weights, self.named, self.settings = weights, named, settings
+        self.roles = {weight: Roles() for weight in weights}
+        self.has_begun = False
+        """Whether the model has used a table."""
+        self._backward = {
+            weight: Backward(weight.parameter, self._on_backward) for weight in weights
+        }
+        self._by_parameter = {id(weight.parameter): weight for weight in weights}
+        self._scaling = LossScaling([weight.parameter for weight in weights])
+        self._watch, self._lock = Stopwatch(), threading.RLock()
+        self._fault: Exception | None = None
+        self._depth = 0  # of optimizers' steps, since one may call another
+        self._hidden: dict[Weight, Any] = {}
+        self._passed_over: set[Weight] = set()
 
-    def announce(self, calls: Sequence[Call]) -> None:
-        batches, uses = self._laid_out(calls)
-        self._coming.append(uses)
-        if self._has_devices:
-            self.trainer.announce(batches)
+    @abstractmethod
+    def describe(self) -> Run:
+        """The run so far."""
 
-    def begin_batch(self) -> None:
-        """Fetches the bags of the oldest announced batch."""
-        uses = self._coming.popleft()
-        if self._has_devices:
-            self._bags, self._uses = self.trainer.read().bags, uses
-        else:
-            self._bags = self.trainer.look_up(self._laid_out([use.call for use in uses])[0][0])
-            self._uses = [use for use in self._uses if use.sums is not None] + uses
+    @abstractmethod
+    def remarks(self) -> list[str]:
+        """What the engine remarks on the times of the last `describe`."""
 
-    def end_batch(self) -> None:
-        """A batch whose step was left out moves its bytes, but changes no row."""
-        if self._has_devices and self._bags is not None:
-            self.step(float("nan"))
-        self._bags = None
+    @abstractmethod
+    def states(self) -> dict[str, Floats]:
+        """The named rule's state for each table, with a row for each of its rows."""
 
-    def forget_coming(self) -> None:
-        """For a loop that was left early. Devices cannot take back what was announced to them."""
-        self.end_batch()
-        while self._has_devices and self._coming:
-            self.begin_batch()
-            self.end_batch()
-        self._coming.clear()
+    @abstractmethod
+    def finish(self) -> None:
+        """Lets the hardware finish, and makes the last comparison with the reference."""
 
-    def sums(self, call: Call) -> Any:
-        """A tensor with a row for each of the call's bags, which collects their gradients."""
-        is_trained = torch.is_grad_enabled() and call.weight.parameter.requires_grad
-        waiting = (use for use in self._uses if use.sums is None and self._bags is not None)
-        use = next((use for use in waiting if use.call.asks_the_same(call)), None)
-        dim, first_key = (
-            self.model.dim_of(call.weight.number),
-            self.model.first_keys[call.weight.number],
-        )
-        if use and self._bags is not None:
-            values = self._bags[use.places, :dim]
-        elif torch.is_grad_enabled() and (self._has_devices or self._bags is not None):
-            raise InputError(self._unannounced(call))
-        else:
-            use, values = (
-                _Use(call, np.arange(0)),
-                self.trainer.look_up(call.batch(first_key))[:, :dim],
-            )
-            self._uses += [use] * is_trained
-        sums = torch.from_numpy(values)
-        if is_trained:
-            use.sums = sums.requires_grad_()
-        return sums
+    @abstractmethod
+    def close(self) -> None: ...
 
-    def step(self, rate: float) -> None:
-        trained = [use for use in self._uses if use.sums is not None and use.sums.grad is not None]
-        if self._has_devices:
-            if self._bags is None:
-                raise InputError("with a policy, call step() once for each batch of look_ahead")
-            batches, device = self.trainer.announced[0], self.trainer.training.machine.device
-            pools = self.trainer.store.pools_on_devices
-            times_ps = [compute_ps(device, self.model, batch, pools=pools) for batch in batches]
-            places = [use.places for use in trained]
-        else:
-            batches, uses = self._laid_out([use.call for use in trained])
-            times_ps, places = [], [use.places for use in uses]
-            self.trainer.announce(batches)
-        for_bags = np.zeros((sum(map(len, batches)), self.model.dim), np.float32)
-        for use, own in zip(trained, places, strict=True):
-            if not np.isnan(rate):
-                for_bags[own, : use.sums.shape[1]] = use.sums.grad.detach().numpy()
-        no_dense = [self.model.initial_dense] * self.model.devices
-        self.samples += trained[0].call.samples if trained else 0
-        self._uses, self._bags = [], None
-        self.trainer.write(StepGradients(for_bags, no_dense, rate), times_ps)
+    @abstractmethod
+    def _apply_named(self, gradients: Mapping[Weight, Gradient], rate: float) -> None: ...
 
-    def present(self) -> Trained:
-        """The tables with every step so far applied. Getting them takes no simulated time."""
-        if self._has_devices and self.trainer.reference:
-            return self.trainer.reference.trained()
-        self.trainer.drain()
-        return self.trainer.store.unload()
+    @abstractmethod
+    def _before_step(self, optimizer: Any, held: Held) -> None: ...
 
-    def _laid_out(self, calls: Sequence[Call]) -> tuple[list[Batch], list[_Use]]:
-        """Each device's batch, which has its samples' bags of one call after another."""
-        model, nothing = self.model, Batch(np.arange(0), np.zeros(1, np.int64))
-        spans = [list(pairwise(call.edges(model.devices))) for call in calls]
-        batches, places, count = [], [[np.arange(0)] for _ in calls], 0
-        for device in range(model.devices):
-            shares = [nothing]
-            for call, own_spans, own_places in zip(calls, spans, places, strict=True):
-                shares.append(call.batch(model.first_keys[call.weight.number], *own_spans[device]))
-                own_places.append(np.arange(count, count := count + len(shares[-1])))
-            batches.append(join(shares))
-        return batches, [
-            _Use(call, np.concatenate(own)) for call, own in zip(calls, places, strict=True)
+    @abstractmethod
+    def _after_step(self, optimizer: Any, held: Held) -> None:
+        """PyTorch's own step has changed the weights, and the gradients are still there."""
+
+    def _on_backward(self) -> None:
+        """A backward pass has reached a table."""
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(watching(self.weights, self))
+            stack.enter_context(before_every_step(self._step_begins))
+            stack.enter_context(after_every_step(self._step_ends))
+            if self.named:
+                stack.enter_context(self._scaling.following())
+            for backward in self._backward.values():
+                stack.callback(backward.close)
+            stack.callback(self._show_gradients)
+            yield
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """A fault is raised again and again, so that a loop cannot swallow it and go on."""
+        if self._fault:
+            raise self._fault
+        with self._lock, self._watch.running(), torch._C.DisableTorchFunctionSubclass():
+            try:
+                yield
+            except (DeviceError, MismatchError) as error:
+                self._fault = error
+                raise
+
+    def step_named(self, rate: float) -> None:
+        """Applies the named rule to the tables that have a gradient, and clears it."""
+        self._depth = 0  # an optimizer's step may have ended in an exception
+        self._show_gradients()
+        self._require_seen()
+        stepped = [weight for weight in self.weights if weight.parameter.grad is not None]
+        for weight in self._passed_over:
+            if is_cleared(weight.parameter):
+                raise InputError(
+                    f"{weight.name}: its gradient was cleared after your optimizer's step but "
+                    "before hardware.step(); call hardware.step() before zero_grad()"
+                )
+        parts = {weight: backward.take() for weight, backward in self._backward.items()}
+        for weight in stepped:
+            grad = weight.parameter.grad
+            is_scaled = self._scaling.is_scaled(weight.parameter)
+            if is_scaled and Gradient(grad, parts[weight]).factor not in (1, None):
+                raise InputError(
+                    f"{weight.name}: its gradient was rescaled while GradScaler's factor was still "
+                    "in it; call scaler.unscale_(optimizer) first, with the tables in optimizer"
+                )
+        steps = self._scaling.unscale([weight.parameter for weight in stepped])
+        gradients = {
+            weight: Gradient(weight.parameter.grad, parts[weight])
+            for weight, is_taken in zip(stepped, steps, strict=True)
+            if is_taken
+        }
+        if gradients or not stepped:
+            self._apply_named(gradients, rate)
+        self._passed_over.clear()
+        for weight in stepped:
+            weight.parameter.grad = None
+
+    def require_stepped(self) -> None:
+        """As the block ends, no gradient may be waiting for the named rule."""
+        self._require_seen()
+        for weight, backward in self._backward.items():
+            is_waiting = backward.has_arrived and not is_cleared(weight.parameter)
+            if is_waiting or weight in self._passed_over:
+                raise InputError(
+                    f"{weight.name} got gradients that no hardware.step() applied. Call it after "
+                    "backward(), or name no rule, so that your own optimizer trains the tables"
+                )
+
+    def _nothing(self) -> Run:
+        """The run before the hardware has done anything."""
+        times: dict[str, float | None] = {"training_s": 0.0, "evaluation_s": 0.0}
+        counts: dict[str, int | None] = {"steps": 0, "load_bytes": 0}
+        name, engine = self.settings.variant.name, self.settings.setup.engine
+        return Run(name=name, engine=engine, time_s=0.0, metrics=times, counters=counts)
+
+    def _require_seen(self) -> None:
+        for weight in self.weights:
+            if weight.is_replaced:
+                raise InputError(
+                    f"{weight.name} got a new Parameter inside the block, which the named rule "
+                    "would not train; copy the values into the old one"
+                )
+
+    def _held(self, optimizer: Any) -> Held:
+        return [
+            (self._by_parameter[id(each)], group)
+            for group in optimizer.param_groups
+            for each in group["params"]
+            if id(each) in self._by_parameter
         ]
 
-    def _alike(self, call: Call) -> Batch:
-        """A guess at a whole step from its first look-up: every table gets bags of those sizes."""
-        firsts, asked = self.model.first_keys, call.asked
-        scattered = np.random.default_rng(0).random(len(asked.indices))
-        keys = (
-            first + (scattered * (end - first)).astype(np.int64)
-            for first, end in pairwise(firsts)
-            if end > first
-        )
-        return join([Batch(own, asked.offsets) for own in keys])
+    def _step_begins(self, optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        self._depth += 1
+        with self.working():
+            if not self.named:
+                self._before_step(optimizer, self._held(optimizer))
+                return None
+            self._hide_gradients(optimizer)
+        if callable(closure := kwargs.get("closure")):
+            return args, kwargs | {"closure": self._hiding(optimizer, closure)}
+        if len(args) > 1 and callable(args[1]):
+            return (args[0], self._hiding(optimizer, args[1]), *args[2:]), kwargs
+        return None
 
-    def _unannounced(self, call: Call) -> str:
-        name = call.weight.name
-        if self._bags is None:
-            return (
-                f"{name} was looked up outside a step: with a policy, loop over "
-                "hardware.look_ahead(loader, inputs), and evaluate under torch.no_grad()"
-            )
-        announced = [use for use in self._uses if use.call.weight is call.weight]
-        if not any(use.sums is None for use in announced):
-            return (
-                f"{name} was looked up more often than inputs(batch) announced; for a table that "
-                "is used several times, give a list of tuples"
-            )
-        return f"{name} was looked up with other arguments than inputs(batch) announced for it"
+    def _step_ends(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        self._depth = max(self._depth - 1, 0) if self.named else 0
+        with self.working():
+            if not self.named:
+                self._after_step(optimizer, self._held(optimizer))
+            elif not self._depth:
+                self._show_gradients()
+
+    def _hide_gradients(self, optimizer: Any) -> None:
+        """Under a named rule, the user's optimizers pass over the tables."""
+        for weight, backward in self._backward.items():
+            if backward.has_arrived and not is_cleared(weight.parameter):
+                self._passed_over.add(weight)
+        for weight, _ in self._held(optimizer):
+            if (grad := weight.parameter.grad) is not None:
+                self._hidden[weight], weight.parameter.grad = grad, None
+
+    def _show_gradients(self) -> None:
+        while self._hidden:
+            weight, grad = self._hidden.popitem()
+            weight.parameter.grad = grad
+
+    def _hiding(self, optimizer: Any, closure: Callable[[], Any]) -> Callable[[], Any]:
+        def run() -> Any:
+            self._show_gradients()
+            loss = closure()
+            self._hide_gradients(optimizer)
+            return loss
+
+        return run
