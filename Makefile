@@ -29,6 +29,8 @@ lowest: .venv/.dev icarus
 	rm -rf build/lowest
 	$(BIN)/uv venv --python $(BIN)/python build/lowest
 	$(BIN)/uv pip install --python build/lowest --resolution lowest-direct --editable '.[fpga,test]'
+	$(BIN)/uv pip install --python build/lowest --resolution lowest-direct --editable '.[fpga,test,torch]' \
+		|| echo "The lowest PyTorch cannot be installed here, so its tests will be skipped."
 	build/lowest/bin/python -m pytest -n auto --dist worksteal
 
 icarus:

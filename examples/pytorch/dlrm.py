@@ -52,9 +52,7 @@ def run(train, test, engine=None):
     dense, ids, clicked = tensors(train, mean := train.dense.mean(axis=0))
     model = Dlrm(dense.shape[1], [table.rows for table in train.trace.tables])
     optimizer = torch.optim.Adagrad(model.parameters(), lr=RATE)
-    block = (
-        nearmem.torch.offload(model, "adagrad", RATE, engine=engine) if engine else nullcontext()
-    )
+    block = nearmem.torch.offload(model, engine=engine) if engine else nullcontext()
     with block as hardware, torch.sparse.check_sparse_tensor_invariants(False):
         times_s = []
         for _ in range(EPOCHS):
@@ -62,8 +60,6 @@ def run(train, test, engine=None):
                 start_s = time.process_time()
                 logits = model(dense[own], ids[own])
                 nn.functional.binary_cross_entropy_with_logits(logits, clicked[own]).backward()
-                if hardware:
-                    hardware.step()
                 optimizer.step()
                 optimizer.zero_grad()
                 times_s.append(time.process_time() - start_s)

@@ -33,11 +33,10 @@ def tensors(ratings):
     return torch.tensor(ratings.user), torch.tensor(ratings.item), torch.tensor(ratings.rating >= 4)
 
 
-def train_on(model, batches, after_backward=lambda: None):
+def train_on(model, batches):
     optimizer = torch.optim.Adagrad(model.parameters(), lr=RATE)
     for user, item, liked in batches:
         nn.functional.binary_cross_entropy_with_logits(model(user, item), liked.float()).backward()
-        after_backward()
         optimizer.step()
         optimizer.zero_grad()
 
@@ -50,9 +49,9 @@ def run(train, test, engine=None):
     batches = [[each[own] for each in columns] for order in orders for own in order.split(BATCH)]
     if engine:
         options = {"policy": "frugal", "devices": 4, "engine": engine}
-        with nearmem.torch.offload(model, "adagrad", RATE, **options) as hardware:
+        with nearmem.torch.offload(model, **options) as hardware:
             ahead = hardware.look_ahead(batches, lambda b: {"user": (b[0],), "item": (b[1],)})
-            train_on(model, ahead, hardware.step)
+            train_on(model, ahead)
     else:
         train_on(model, batches)
     with torch.no_grad():

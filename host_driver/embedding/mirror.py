@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from nearmem.host_driver.blocks.pool.api import MAX_STATE_SIZE, Pooled
 from nearmem.host_driver.data.types import Bags
-from nearmem.host_driver.embedding.copies import Copy, Update
+from nearmem.host_driver.embedding.copies import Copy, put_rows
 from nearmem.host_driver.embedding.host import Host
 from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Shape
@@ -23,8 +23,10 @@ from nearmem.models.machine import Machine
 from nearmem.models.optimizers import Optimizer
 from nearmem.models.reference.comparison import are_within, require_same_bits, rounding_bound
 from nearmem.models.reference.pool.table import ReferenceTable
+from nearmem.models.reference.pool.unit import pool, uses_by_row
 from nearmem.models.tables import ComputedRows, RowSource
 
+EVALUATION = "evaluation"
 _GROWTH = 8  # the tables are placed again when their use has grown so many times
 _MANY_ROWS = 1 << 15
 
@@ -35,6 +37,34 @@ class LookUp(NamedTuple):
     mode: str
     answer: Floats | None
     """The rows that the model was given, if the hardware's are to be compared with them."""
+
+
+class Summed(Protocol):
+    """A gradient for each bag, and for each of the bags' distinct rows the sum of those it gets."""
+
+    bags: Bags
+    gradients: Floats
+    rows: Ints
+
+    @property
+    def sums(self) -> Floats: ...
+
+
+class Update(NamedTuple):
+    """One step of the optimizer on one table."""
+
+    copy: Copy
+    bags: Bags
+    gradients: Floats
+    """A row for each bag."""
+    rate: float
+    step: int
+    summed: int
+    """The number of gradients that the host has had to add up first."""
+    rows: Ints
+    """The distinct rows of the bags, in rising order."""
+    outcome: Floats
+    """Those rows as the reference stores them afterwards."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +149,8 @@ class Mirror:
     def write(self, copy: Copy, rows: Ints, values: Floats, summed: int = 0) -> None:
         """The host has changed these distinct rows, having `summed` so many gradients to do so.
         The hardware gets them, and the host is charged, in `update`."""
-        copy.values[rows], copy.is_used[rows] = values, True
+        put_rows(copy.values, rows, values)
+        copy.is_used[rows] = True
         self._writes.append((copy, rows, summed))
         if len(rows) > self.uses[copy].rewritten_rows:
             self.uses[copy] = replace(self.uses[copy], rewritten_rows=len(rows))
@@ -151,9 +182,23 @@ class Mirror:
                     self._check(lookup, results[place], tables)
                 self.is_verified |= len(lookup.bags.indices) > 0
 
-    def update(self, phase: str, updates: Sequence[tuple[Update, Floats]] = ()) -> None:
-        """Carries out the host's writes, and these updates, side by side. Each update comes with
-        its `outcome`. The copies then hold the hardware's rows."""
+    @np.errstate(all="ignore")
+    def plan(self, copy: Copy, terms: Summed, rate: float, step: int, summed: int) -> Update:
+        """An update with its outcome, which changes nothing until it is given to `update`."""
+        bags, sums = terms.bags, terms.sums
+        # Plain sums are the same wherever they are added in order, apart from which NaN is kept.
+        if self.has_values or bags.weights is not None:
+            _, bag_of_use, edges, weights = uses_by_row(bags.indices, bags.offsets, bags.weights)
+            sums = pool(terms.gradients, bag_of_use, edges, "sum", weights)
+        reference = ReferenceTable(copy, 1, self.optimizer, self.in_unit)
+        outcome = reference.stepped(terms.rows, sums, rate, step)
+        summed *= self.in_unit  # the host's own updates include the adding
+        return Update(copy, bags, terms.gradients, rate, step, summed, terms.rows, outcome)
+
+    def update(self, phase: str, updates: Sequence[Update] = ()) -> None:
+        """Carries out the host's writes, and these updates, side by side. The copies then hold
+        the hardware's rows."""
+        updates = [update for update in updates if len(update.rows)]
         if not updates and not self._writes:
             return
         host, tables = self._ready()
@@ -161,13 +206,13 @@ class Mirror:
             host.expect(tables.host_write(self._numbers[copy], rows, self._source(copy), summed))
             host.counters["host_written_rows"] += len(rows)
         self._writes.clear()
-        for (copy, bags, gradients, rate, step, _, summed), _ in updates:
+        for copy, bags, gradients, rate, step, summed, *_ in updates:
             if summed:
                 host.expect(tables.host_sum(self._numbers[copy], summed))
             host.expect(tables.update(self._numbers[copy], bags, gradients, rate, "sum", step))
         host.wait(phase, lambda: not host.is_busy)
-        for update, expected in updates:
-            copy, stored = update.copy, expected
+        for update in updates:
+            copy, stored, expected = update.copy, update.outcome, update.outcome
             if self.has_values:
                 stored = tables.read(self._numbers[copy], update.rows)[:, : expected.shape[1]]
             if self._verifies:

@@ -156,7 +156,7 @@ class PlacedTables(Block[Pooled]):
         unit may be working on the table."""
         if self._has_values:
             self._tables[table][rows] = stored[rows]
-        else:
+        elif self._machine.pool.cache_kib:
             self._tables[table].flush_caches(rows)
         if self.layouts[table].units:
             return self._host_only(table, True, rewritten=rows, gradients=gradients)

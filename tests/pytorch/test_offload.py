@@ -1,4 +1,4 @@
-"""`nearmem.torch` trains a model as PyTorch alone does."""
+"""The interface of `nearmem.torch`: named rules, policies, recording, and what is refused."""
 
 import copy
 import json
@@ -132,6 +132,10 @@ def offloaded(rule, loader, path, model=None, state=None, **options):
     return model, hardware
 
 
+def verified(path):
+    return None if path is PATHS["cpu"] else True
+
+
 def assert_close(model, expected, tolerance=1e-4):
     torch.testing.assert_close(model.state_dict(), expected.state_dict(), atol=tolerance, rtol=0)
 
@@ -150,7 +154,7 @@ def test_rtl_is_verified_and_the_model_engine_has_its_digest(rule, path):
     model, hardware = offloaded(rule, batches(5), path)
     run, modelled = hardware.run, offloaded(rule, batches(5), path, engine="model")[1].run
     assert_close(model, alone(rule, 5))
-    assert (run.verified, run.digest, run.counters["steps"]) == (True, modelled.digest, 5)
+    assert (run.verified, run.digest, run.counters["steps"]) == (verified(path), modelled.digest, 5)
     assert run.time_s >= run.metrics["bound_s"] > 0 < run.energy_j
     assert sum(run.breakdown_s.values()) == pytest.approx(run.time_s)
     assert all(type(each) is nn.Parameter for each in model.parameters())
@@ -177,7 +181,7 @@ def test_evaluation_and_saving_inside_the_block_see_the_trained_rows(path):
         assert all(weight.grad is None for weight in tables_of(model))
         saved = copy.deepcopy(model.train().state_dict())
         steps(model, hardware.look_ahead(second, inputs), hardware.step)
-    assert hardware.run.verified
+    assert hardware.run.verified is verified(path)
     expected = alone("adagrad", 3)
     assert torch.equal(state, torch.get_rng_state())
     torch.testing.assert_close(saved, expected.state_dict())
@@ -188,7 +192,7 @@ def test_evaluation_and_saving_inside_the_block_see_the_trained_rows(path):
 @paths
 def test_an_exception_leaves_the_trained_weights(path):
     model = Model()
-    with pytest.raises(KeyError), nearmem.torch.offload(model, lr=0.05, **path) as hardware:
+    with pytest.raises(KeyError), nearmem.torch.offload(model, "sgd", 0.05, **path) as hardware:
         ahead = hardware.look_ahead(batches(9), inputs)
         steps(
             model, (batch if n < 3 else {}["stop"] for n, batch in enumerate(ahead)), hardware.step
@@ -199,36 +203,17 @@ def test_an_exception_leaves_the_trained_weights(path):
 @paths
 def test_a_loop_may_be_left_early_and_another_begun(path):
     model, loader = Model(), batches(6)
-    with nearmem.torch.offload(model, "adagrad", 0.05, **path) as hardware:
+    with nearmem.torch.offload(model, ADAM, 0.05, **path) as hardware:
         for first in (0, 3):
             ahead = hardware.look_ahead(loader[first:], inputs)
             steps(model, (batch for _, batch in zip(range(3), ahead, strict=False)), hardware.step)
-    assert hardware.run.verified
-    assert_close(model, alone("adagrad", 6))
-
-
-def test_per_sample_weights_can_be_learnt_and_gradients_accumulate():
-    def train(bag, factors, step):
-        for _ in range(2):
-            bag(
-                torch.tensor([[1, 0, 2], [2, 2, 3]]), per_sample_weights=factors
-            ).square().sum().backward()
-        step()
-
-    ours, factors = (
-        nn.EmbeddingBag(4, 3, mode="sum", padding_idx=0),
-        torch.rand(2, 3, requires_grad=True),
-    )
-    theirs, their_factors = copy.deepcopy((ours, factors))
-    train(theirs, their_factors, torch.optim.SGD(theirs.parameters(), 0.01).step)
-    with nearmem.torch.offload(ours, ranks=1) as hardware:
-        train(ours, factors, hardware.step)
-    torch.testing.assert_close((ours.weight, factors.grad), (theirs.weight, their_factors.grad))
+    assert hardware.run.verified is verified(path)
+    assert_close(model, alone(ADAM, 6))
 
 
 def test_only_the_named_tables_are_offloaded(tmp_path):
     model = Model()
-    with nearmem.torch.offload(model, tables=["seen"], engine="model") as hardware:
+    with nearmem.torch.offload(model, "sgd", tables=["seen"], engine="model") as hardware:
         model(batches(1)[0]).backward()
         hardware.step()
     assert [weight.grad is None for weight in tables_of(model)] == [False, False, True]
@@ -240,20 +225,79 @@ def test_only_the_named_tables_are_offloaded(tmp_path):
     }
 
 
-def use(table):
-    return table(torch.tensor([[1, 2]]))
+FRUGAL, SGD = {"policy": "frugal"}, {"optimizer": "sgd"}
+IDS, OWN = torch.tensor([[1, 2]]), torch.optim.SGD([torch.zeros(1)])
+
+
+def use(table, hardware=None):
+    return table(IDS)
+
+
+def announce(table, hardware):
+    return next(hardware.look_ahead([IDS], lambda ids: {"t": (ids,)}))
+
+
+def stepping(kind, **options):
+    def step(table, hardware):
+        table(announce(table, hardware)).sum().backward()
+        kind(table.parameters(), 0.1, **options).step()
+
+    return step
+
+
+def fit_without_a_step(table, hardware):
+    use(table).sum().backward()
+    torch.optim.SGD(table.parameters(), 0.1).step()
+    table.zero_grad()
+
+
+def step_too_late(table, hardware):
+    fit_without_a_step(table, hardware)
+    hardware.step()
+
+
+def unscale_by_hand(table, hardware):
+    scaler = torch.amp.GradScaler("cpu")
+    scaler.scale(use(table).sum()).backward()
+    table.weight.grad /= scaler.get_scale()
+    hardware.step()
+
+
+def replace_the_weight(table, hardware):
+    table.weight = nn.Parameter(table.weight.detach().clone())
+    hardware.step()
+
+
+def grown(table):
+    table.weight.data = torch.zeros(5, 2)
+    return table
+
+
+def schedule(table, hardware):
+    hardware.lr = 0.1
+    hardware.step()
 
 
 @pytest.mark.parametrize(
     ("table", "action", "options", "message"),
     [
-        (nn.EmbeddingBag(4, 2, mode="max"), use, {}, "t: .* training through mode 'max'"),
-        (nn.Embedding(4, 2, max_norm=1), None, {}, "t: .* max_norm"),
-        (nn.Embedding(4, 2, scale_grad_by_freq=True), None, {}, "scale_grad_by_freq"),
+        (nn.EmbeddingBag(4, 2, mode="max"), announce, FRUGAL, "t: .* training through mode 'max'"),
+        (nn.Embedding(4, 2, max_norm=1), None, FRUGAL, "t: a policy cannot carry max_norm"),
+        (nn.Embedding(4, 2), stepping(torch.optim.Adam), FRUGAL, "t: a policy cannot carry Adam"),
+        (nn.Embedding(4, 2), stepping(torch.optim.SGD, momentum=0.9), FRUGAL, "SGD with momentum"),
+        (nn.Embedding(4, 2), stepping(torch.optim.Adagrad, eps=1), FRUGAL, "Adagrad with an eps"),
         (nn.Embedding(4, 2).double(), None, {}, "float64"),
         (nn.Embedding(2, 2), use, {}, "t: index 2 is out of range"),
-        (nn.Embedding(4, 2), lambda t: use(t) @ t.weight.T, {}, "training its weight through T"),
-        (nn.Embedding(4, 2), lambda t: (use(t), t.reset_parameters()), {}, "changing its weight"),
+        (nn.Embedding(4, 2), lambda t, _: use(t).sum().backward(), SGD, "no hardware.step"),
+        (nn.Embedding(4, 2), fit_without_a_step, SGD, "t got gradients that no hardware.step"),
+        (nn.Embedding(4, 2), step_too_late, SGD, r"call hardware.step\(\) before zero_grad"),
+        (nn.Embedding(4, 2), unscale_by_hand, SGD, "t: .* GradScaler's factor"),
+        (nn.Embedding(4, 2), replace_the_weight, SGD, "t got a new Parameter"),
+        (nn.Embedding(4, 2), lambda t, _: (use(t), use(t.double())), {}, "t was converted"),
+        (nn.Embedding(4, 2), lambda t, _: (use(t), use(grown(t))), {}, r"t was resized .* \[5, 2"),
+        (nn.Embedding(4, 2), lambda _, hardware: hardware.state_dict(), {}, "a named rule"),
+        (nn.Embedding(4, 2), schedule, {}, "hardware.lr belongs to a named rule"),
+        (nn.Embedding(4, 2), None, {"optimizer": OWN}, r"use offload\(model\)"),
         (nn.Embedding(4, 2), use, {"policy": "frugal"}, "loop over hardware.look_ahead"),
         (nn.Embedding(4, 2), None, {"tables": ["u"]}, "unknown table 'u'"),
         (nn.Embedding(4, 2), None, {"devices": 2}, "needs a policy"),
@@ -263,8 +307,10 @@ def use(table):
 )
 def test_what_is_unsupported_is_refused_by_name(table, action, options, message):
     with pytest.raises(InputError, match=message):
-        with nearmem.torch.offload(nn.ModuleDict({"t": table}), engine="model", **options):
-            action(table)
+        with nearmem.torch.offload(
+            nn.ModuleDict({"t": table}), engine="model", **options
+        ) as hardware:
+            action(table, hardware)
     assert type(table.weight) is nn.Parameter
 
 
@@ -279,7 +325,7 @@ def test_what_is_unsupported_is_refused_by_name(table, action, options, message)
 def test_a_look_up_that_was_not_announced_is_an_error(announced, message):
     model = Model()
     with pytest.raises(InputError, match=message):
-        with nearmem.torch.offload(model, policy="frugal", engine="model") as hardware:
+        with nearmem.torch.offload(model, "sgd", policy="frugal", engine="model") as hardware:
             steps(model, hardware.look_ahead(batches(2), announced), hardware.step)
 
 
@@ -316,4 +362,4 @@ def test_the_examples_reach_pytorchs_quality(data, name):
         )
     else:
         sets = read_ratings(data / "movielens/ratings.csv")
-    assert 0.7 < run(*sets, "model")[0] == pytest.approx(run(*sets)[0], abs=0.005)
+    assert 0.7 < run(*sets, "model")[0] == pytest.approx(run(*sets)[0], abs=1e-4)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from nearmem.models.optimizers import SGD, Optimizer
 from nearmem.models.reference.optimizers import updated
 from nearmem.models.reference.pool.fma import NEW_NAN
-from nearmem.models.reference.pool.unit import UPDATE_RULES, Floats, Ints, Rows, pool, uses_by_row
+from nearmem.models.reference.pool.unit import STEP_RULES, Floats, Ints, Rows, pool, uses_by_row
 
 
 class WritableRows(Rows, Protocol):
@@ -91,11 +91,14 @@ class ReferenceTable:
         if mode == "mean":
             gradients = gradients / _counts(offsets)
         used, bags, ends, factors = uses_by_row(indices, offsets, weights)
-        if self.in_unit and (rule := UPDATE_RULES.get(self.optimizer.name)):
-            self.rows[used] = rule(self.rows[used], gradients, bags, ends, rate, factors)
-        else:
-            sums = pool(gradients, bags, ends, "sum", factors)
-            self.rows[used] = self.host_rule(self.optimizer, self.rows[used], sums, rate, step)
+        sums = pool(gradients, bags, ends, "sum", factors)
+        self.rows[used] = self.stepped(used, sums, rate, step)
+
+    def stepped(self, used: Ints, sums: Floats, rate: float, step: int) -> Floats:
+        """What a step makes of these distinct rows, given the sum of each one's gradients."""
+        if self.in_unit and (rule := STEP_RULES.get(self.optimizer.name)):
+            return rule(self.rows[used], sums, rate)
+        return self.host_rule(self.optimizer, self.rows[used], sums, rate, step)
 
     def _pool(self, indices: Ints, offsets: Ints, mode: str, weights: Floats | None) -> Floats:
         return pool(self._values, indices, offsets, "max" if mode == "max" else "sum", weights)

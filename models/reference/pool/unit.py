@@ -76,7 +76,10 @@ def sgd(
 
     Columns past those of the gradients are state, which SGD leaves alone.
     """
-    sums = pool(gradients, bag_of_use, offsets, "sum", weights)
+    return _sgd_step(rows, pool(gradients, bag_of_use, offsets, "sum", weights), rate)
+
+
+def _sgd_step(rows: Floats, sums: Floats, rate: float) -> Floats:
     return _stepped(rows, sums, np.full((len(rows), 1), -np.float32(rate)))
 
 
@@ -94,7 +97,10 @@ def rowwise_adagrad(
     within each group of 64 columns, and the groups' sums are then added from the first to the
     last. The state's sign is ignored. A state or a step size that is a NaN is NEW_NAN.
     """
-    sums = pool(gradients, bag_of_use, offsets, "sum", weights)
+    return _adagrad_step(rows, pool(gradients, bag_of_use, offsets, "sum", weights), rate)
+
+
+def _adagrad_step(rows: Floats, sums: Floats, rate: float) -> Floats:
     dim = sums.shape[1]
     with np.errstate(all="ignore"):
         state = np.abs(rows[:, dim:]) + _sum_of_squares(sums) / np.float32(dim)
@@ -105,6 +111,8 @@ def rowwise_adagrad(
 
 
 UPDATE_RULES = {"sgd": sgd, "rowwise-adagrad": rowwise_adagrad}
+STEP_RULES = {"sgd": _sgd_step, "rowwise-adagrad": _adagrad_step}
+"""The same rules, given the sum of each row's gradients."""
 
 
 def uses_by_row(

@@ -63,7 +63,7 @@ class DeviceSession(Session):
         self._coming: deque[Announced] = deque()
         self._running: Announced | None = None
         self._announcing: list[Call] | None = None
-        self._samples = 0
+        self._samples, self._rescales = 0, False
         self._steps: list[int] = []
         """For each batch so far, the number of the named rule's step."""
 
@@ -121,7 +121,11 @@ class DeviceSession(Session):
         return replace(run, name=variant.name, verified=verified, digest=digest, wall_s=wall_s)
 
     def remarks(self) -> list[str]:
-        return self._simulated.remarks() if self._simulated else []
+        rescaled = (
+            "The loop rescales the tables' gradients, as clipping does. What the devices exchange "
+            "to agree on the factor is not in the time."
+        )
+        return (self._simulated.remarks() if self._simulated else []) + [rescaled] * self._rescales
 
     def states(self) -> dict[str, Floats]:
         if not self._simulated:
@@ -219,6 +223,7 @@ class DeviceSession(Session):
                     "layer, a penalty, a hook, clipping by value, scale_grad_by_freq or a missing "
                     "zero_grad",
                 )
+            self._rescales |= gradient.factor != 1
             share = rates[weight] / rate if rate else 1
             running.add_gradients(for_bags, gradient.parts, gradient.factor * share)
         self._samples += running.calls[0].samples if running.calls else 0

@@ -94,16 +94,13 @@ class Terms:
         """The distinct rows, in rising order."""
         self.counts = np.diff(self._edges)
 
-    @classmethod
-    def of_rows(cls, table_rows: int, rows: Ints, gradients: Floats) -> "Terms":
-        return cls(Bags(table_rows, rows, np.arange(len(rows) + 1)), gradients)
-
     @cached_property
     def sums(self) -> Floats:
         return self._added(self.gradients, self._weights)
 
     @cached_property
     def magnitudes(self) -> Floats:
+        """The sums of the terms' absolute values, on which the size of rounding errors depends."""
         weights = None if self._weights is None else np.abs(self._weights)
         return self._added(np.abs(self.gradients), weights)
 
@@ -126,18 +123,20 @@ class Gradient:
         bags = _of_bags(parts, table_rows, dim)
         self.uses = len(bags.bags.indices)
         """The number of gradients that were added to make it."""
-        own = _of_grad(grad.detach(), bags.rows)
+        self.has_other_rows = False
+        """Whether it has rows that no look-up has a gradient for."""
+        self.factor: float | None = 1
+        """What the bags' gradients must be multiplied by to make it, or None if nothing will do."""
+        self.terms = bags
+        if _lists_the_same(grad := grad.detach(), bags):
+            return
+        own = _of_grad(grad, bags.rows)
         is_among = np.array_equal(own.rows, bags.rows)
         self.has_other_rows = not is_among and not np.isin(own.rows, bags.rows).all()
-        """Whether it has rows that no look-up has a gradient for."""
         self.factor = _factor(bags, own.sums) if is_among else None
-        """What the bags' gradients must be multiplied by to make it, or None if nothing will do."""
-        self.terms: Terms
         if self.factor is None:
             self.terms = own
-        elif self.factor == 1:
-            self.terms = bags
-        else:
+        elif self.factor != 1:
             self.terms = Terms(bags.bags, bags.gradients * np.float32(self.factor))
 
     @property
@@ -147,14 +146,16 @@ class Gradient:
 
 
 class _RowSums(Terms):
-    """Terms that need no adding, since each of these rising rows has one."""
+    """Terms that need no adding, since each of these rising rows has one. Rounding errors are still
+    those of the terms that they were `made_from`."""
 
-    def __init__(self, table_rows: int, rows: Ints, gradients: Floats) -> None:
+    def __init__(
+        self, table_rows: int, rows: Ints, gradients: Floats, made_from: Terms | None = None
+    ) -> None:
         self.bags, self.rows = Bags(table_rows, rows, np.arange(len(rows) + 1)), rows
-        self.gradients, self.counts, self._weights = gradients, np.ones(len(rows), np.int64), None
-
-    def _added(self, gradients: Floats, weights: Floats | None) -> Floats:
-        return gradients
+        self.gradients = self.sums = gradients
+        self.counts = made_from.counts if made_from else np.ones(len(rows), np.int64)
+        self.magnitudes = made_from.magnitudes if made_from else np.abs(gradients)
 
 
 def is_cleared(parameter: Any) -> bool:
@@ -168,25 +169,28 @@ def sparse_rows(grad: Any) -> Ints | None:
 
 
 def _of_bags(parts: Sequence[Part], table_rows: int, dim: int) -> Terms:
-    nothing = Batch(np.arange(0), np.zeros(1, np.int64)), np.zeros((0, dim), np.float32)
-    batches, gradients = zip(
-        *[
-            (Batch(call.bags.indices, call.bags.offsets, call.bags.weights), call.for_sums(own))
-            for call, own in parts
-        ]
-        or [nothing],
-        strict=True,
-    )
+    if not parts:
+        return Terms(Bags(table_rows, np.arange(0), np.arange(1)), np.zeros((0, dim), np.float32))
+    batches = [Batch(call.bags.indices, call.bags.offsets, call.bags.weights) for call, _ in parts]
+    gradients = [call.for_sums(gradient) for call, gradient in parts]
     every = join(batches) if len(parts) > 1 else batches[0]
     bags = Bags(table_rows, every.keys, every.offsets, every.weights)
     return Terms(bags, np.concatenate(gradients) if len(parts) > 1 else gradients[0])
 
 
+def _lists_the_same(grad: Any, terms: Terms) -> bool:
+    """A sparse gradient that nothing has touched lists each index with its bag's gradient."""
+    bags, rows = terms.bags, sparse_rows(grad)
+    if rows is None or bags.weights is not None or not np.array_equal(rows, bags.indices):
+        return False
+    return np.array_equal(grad._values().numpy(), terms.gradients.repeat(np.diff(bags.offsets), 0))
+
+
 def _of_grad(grad: Any, looked_up: Ints) -> Terms:
     """A dense gradient counts for the rows that were looked up, and for all that are not zero."""
     if (rows := sparse_rows(grad)) is not None:
-        stored = Terms.of_rows(len(grad), rows, grad._values().numpy())
-        return _RowSums(len(grad), stored.rows, stored.sums)
+        stored = Terms(Bags(len(grad), rows, np.arange(len(rows) + 1)), grad._values().numpy())
+        return _RowSums(len(grad), stored.rows, stored.sums, stored)
     matrix = grad.to_dense().numpy()
     values = rows_of(matrix, rows := looked_up)
     if np.count_nonzero(matrix.view(np.int32)) > np.count_nonzero(values.view(np.int32)):

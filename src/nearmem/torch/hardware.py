@@ -163,10 +163,10 @@ class Hardware:
                 found.append(f"{weight.name}: {roles.REPLACED.why}")
         if self._was_stepped and not session.named:
             found += [
-                f"{weight.name} was not trained, since no optimizer holds it and hardware.step() "
+                f"{weight.name} was not trained: no optimizer has changed it, and hardware.step() "
                 'applies only a rule that is named, as in offload(model, "sgd", 0.01).'
                 for weight in self._offloaded()
-                if weight.parameter.grad is not None and not session.roles[weight].updates
+                if session.has_gradient(weight) and not session.roles[weight].updates
             ]
         return found
 

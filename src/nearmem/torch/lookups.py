@@ -51,6 +51,17 @@ class Call:
         """Each row in a bag of its own."""
         return replace(self.bags, offsets=np.arange(len(self.bags.indices) + 1), weights=None)
 
+    @property
+    def is_plain_sum(self) -> bool:
+        return self.mode == "sum" and self.bags.weights is None and not self.has_strays
+
+    def gives(self, result: Any, values: Floats) -> bool:
+        """Whether this plain sum has the same `result` in a table of these `values`. That is found
+        several times faster than whether each of its rows is the same."""
+        arrays = self.bags.indices, values, self.bags.offsets[:-1]
+        indices, matrix, starts = map(torch.from_numpy, arrays)
+        return bool(functional.embedding_bag(indices, matrix, starts, mode="sum").equal(result))
+
     def for_sums(self, gradient: Any) -> Floats:
         """The gradient of each bag's plain or weighted sum, given that of the call's result."""
         values: Floats = gradient.detach().reshape(len(self.bags), gradient.shape[-1]).numpy()

@@ -2,49 +2,67 @@
 
 import inspect
 from types import FrameType
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from nearmem.host_driver.embedding.copies import Copy
 from nearmem.host_driver.embedding.mirror import LookUp
 from nearmem.models.learners.base import Ints
+from nearmem.models.tables import distinct
+
+
+class Site(NamedTuple):
+    """Where in the user's program a table is being used."""
+
+    forward: FrameType | None
+    """The running call of the model's own `forward`, if there is one. Libraries also call that
+    directly, so a module's hooks would miss it, and a copy of the model would keep them."""
+    lines: tuple[int, ...]
+    """The line that each running function is at."""
+    has_grad: bool
+
+    @classmethod
+    def here(cls, model: Any) -> "Site":
+        frame, forward, lines = inspect.currentframe(), None, []
+        while frame and not forward:
+            lines.append(frame.f_lineno)
+            if frame.f_code.co_name == "forward" and frame.f_locals.get("self") is model:
+                forward = frame
+            frame = frame.f_back
+        return cls(forward, tuple(lines), torch.is_grad_enabled())
 
 
 class ForwardPass:
     """The uses of the tables between two points at which the model waits.
 
-    A backward pass or a step ends it. So does a table that is looked up again, or a change between
-    training and evaluation, unless that happens within one call of a module's `forward`.
+    A backward pass or a step ends it, and so does another call of the model's `forward`. Outside
+    that method, it ends when gradients are turned on or off, and when a loop comes round to a use
+    that the pass already has.
     """
 
-    def __init__(self, *, is_training: bool) -> None:
+    def __init__(self, site: Site, *, is_training: bool) -> None:
         self.is_training = is_training
         self.lookups: list[LookUp] = []
         self.reads: dict[Copy, Ints] = {}
         """The rows that the host reads itself."""
         self.has_ended = False
-        self._has_grad = torch.is_grad_enabled()
-        self._first = running_forward()
-        self._forwards: dict[tuple[Copy, bool], FrameType | None] = {}
+        self._forward, self._has_grad = site.forward, site.has_grad
+        self._seen: set[tuple[Copy, tuple[int, ...]]] = set()
 
-    def admits(self, copy: Copy, *, is_lookup: bool) -> bool:
-        """Whether a use that the model is making now belongs to this pass. If so, it is noted."""
-        forward = running_forward()
-        if torch.is_grad_enabled() != self._has_grad and (
-            not forward or forward is not self._first
-        ):
+    def admits(self, copy: Copy, site: Site) -> bool:
+        """Whether a use belongs to this pass. If so, it is noted."""
+        if site.forward and self._forward:
+            return site.forward is self._forward and not self.has_ended
+        if self.has_ended or site.has_grad != self._has_grad or (copy, site.lines) in self._seen:
             return False
-        if (key := (copy, is_lookup)) in self._forwards and (is_lookup or forward):
-            return not self.has_ended and forward is not None and forward is self._forwards[key]
-        self._forwards[key] = forward
-        return not self.has_ended
+        self._forward = self._forward or site.forward
+        self._seen.add((copy, site.lines))
+        return True
 
-
-def running_forward() -> FrameType | None:
-    """The outermost call of a `forward` method. Libraries call those directly too, so a module's
-    hooks would miss some, and a copy of the model would keep them."""
-    frame, found = inspect.currentframe(), None
-    while frame:
-        found = frame if frame.f_code.co_name == "forward" else found
-        frame = frame.f_back
-    return found
+    def read(self, copy: Copy, rows: Ints) -> None:
+        """The host reads these distinct rows itself. It is charged for each once in a pass."""
+        earlier = self.reads.setdefault(copy, rows)
+        if earlier is not rows and len(earlier) < copy.rows:
+            self.reads[copy] = distinct(np.concatenate([earlier, rows]))

@@ -37,8 +37,8 @@ ON_CPU = Reason(HOST, 'host_memory="cpu" asks for the baseline.')
 READ_WHOLE = Reason(HOST, "The model also reads the weight itself, outside a look-up.")
 SHARED_GRADIENT = Reason(
     HOST,
-    "Its gradient does not come from look-ups alone, as with a tied output layer or a penalty.",
-    "Untie the output layer, or put the penalty on the rows that were looked up.",
+    "Its gradient has more than the step's look-ups, as from a tied output layer or a penalty.",
+    "Use the table through look-ups alone: untie it, or penalise only the rows looked up.",
 )
 SUMMED_ON_HOST = Reason(UNITS, "The host first adds up the gradients, which the loop changes.")
 RENORMALISED = Reason(HOST, "The host rescales rows for max_norm.")

@@ -8,6 +8,7 @@ import torch
 from nearmem.models.learners.base import Floats
 from nearmem.models.optimizers import OPTIMIZERS, SGD, Adagrad, Optimizer
 from nearmem.models.reference.comparison import are_within, rounding_bound
+from nearmem.models.tables import distinct
 from nearmem.torch.gradients import Terms
 
 _OPTIONS = "momentum", "weight_decay", "maximize", "differentiable"
@@ -53,10 +54,11 @@ def state_size(optimizer: Any, parameter: Any) -> int:
 @np.errstate(all="ignore")
 def agree(rule: Rule, terms: Terms, stored: Floats, values: Floats) -> bool:
     """Whether the rows as the hardware has `stored` them are PyTorch's `values`, to rounding."""
-    ours, state = np.hsplit(stored, [values.shape[1]])
-    if np.array_equal(ours, values):
+    dim = values.shape[1]
+    if not len(rows := distinct(np.flatnonzero(stored[:, :dim] != values) // dim)):
         return True
+    ours, state = np.hsplit(stored[rows], [dim])
     # AdaGrad magnifies the rounding of a gradient by as much as it does the gradient.
     slope = abs(rule.rate) / (np.sqrt(state) + Adagrad.EPSILON) if state.size else abs(rule.rate)
-    bound = rounding_bound(np.abs(ours) + 2 * slope * terms.magnitudes, terms.counts)
-    return are_within(bound, ours, values)
+    bound = rounding_bound(np.abs(ours) + 2 * slope * terms.magnitudes[rows], terms.counts[rows])
+    return are_within(bound, ours, values[rows])

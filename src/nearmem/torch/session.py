@@ -1,6 +1,8 @@
 """What both ways of offloading share: following a model's gradients and its optimizers' steps."""
 
+import sys
 import threading
+import traceback
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -73,7 +75,7 @@ class Session(Handler):
         self._scaling = LossScaling([weight.parameter for weight in weights])
         self._watch, self._lock = Stopwatch(), threading.RLock()
         self._fault: Exception | None = None
-        self._depth = 0  # of optimizers' steps, since one may call another
+        self._is_stepping = False
         self._hidden: dict[Weight, Any] = {}
         self._passed_over: set[Weight] = set()
 
@@ -134,10 +136,13 @@ class Session(Handler):
                 self._fault = error
                 raise
 
+    def has_gradient(self, weight: Weight) -> bool:
+        """Whether a backward pass has reached the table since its last step."""
+        return self._backward[weight].has_arrived
+
     def step_named(self, rate: float) -> None:
         """Applies the named rule to the tables that have a gradient, and clears it."""
-        self._depth = 0  # an optimizer's step may have ended in an exception
-        self._show_gradients()
+        self._show_gradients()  # an optimizer's step may have ended in an exception
         self._require_seen()
         stepped = [weight for weight in self.weights if weight.parameter.grad is not None]
         for weight in self._passed_over:
@@ -202,10 +207,11 @@ class Session(Handler):
         ]
 
     def _step_begins(self, optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        self._depth += 1
+        self._is_stepping = True
         with self.working():
             if not self.named:
-                self._before_step(optimizer, self._held(optimizer))
+                if _is_outermost_step():
+                    self._before_step(optimizer, self._held(optimizer))
                 return None
             self._hide_gradients(optimizer)
         if callable(closure := kwargs.get("closure")):
@@ -215,12 +221,12 @@ class Session(Handler):
         return None
 
     def _step_ends(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        self._depth = max(self._depth - 1, 0) if self.named else 0
-        with self.working():
-            if not self.named:
-                self._after_step(optimizer, self._held(optimizer))
-            elif not self._depth:
+        if _is_outermost_step():
+            self._is_stepping = False
+            with self.working():
                 self._show_gradients()
+                if not self.named:
+                    self._after_step(optimizer, self._held(optimizer))
 
     def _hide_gradients(self, optimizer: Any) -> None:
         """Under a named rule, the user's optimizers pass over the tables."""
@@ -244,3 +250,10 @@ class Session(Handler):
             return loss
 
         return run
+
+
+def _is_outermost_step() -> bool:
+    """One optimizer's step may call another's, or its base class's, and the hooks then run for
+    both. Counting the hooks would go wrong once a step has ended in an exception."""
+    _, caller, *others = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return caller not in others

@@ -5,7 +5,7 @@ modules, shared weights and direct calls of `torch.nn.functional` are all seen.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -53,7 +53,7 @@ class _Watched(nn.Parameter):  # type: ignore[misc]
         if name in _HARMLESS and len(args) == 1:
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*args, **kwargs)
-        involved = [each for each in _flattened([args, kwargs]) if type(each) is cls]
+        involved = [each for each in _tensors([*args, *kwargs.values()]) if type(each) is cls]
         watched = [_WATCHED[id(each)] for each in involved]
         # As plain parameters, they leave other subclasses among the arguments their say.
         with _swapped(involved, cls, nn.Parameter):
@@ -62,11 +62,8 @@ class _Watched(nn.Parameter):  # type: ignore[misc]
                     return handler.look_up(call, partial(function, *args, **kwargs))
             result = function(*args, **kwargs)
             for weight, handler in watched if name not in _HARMLESS else ():
-                outputs = [
-                    each
-                    for each in _flattened(result if name != "tolist" else ())
-                    if isinstance(each, torch.Tensor) and each is not weight.parameter
-                ]
+                made = _tensors([result] if name != "tolist" else [])
+                outputs = [each for each in made if each is not weight.parameter]
                 handler.use(
                     weight, _rows_read(weight, name, args) if outputs else range(0), outputs
                 )
@@ -111,9 +108,9 @@ def _rows_read(weight: Weight, name: str, args: Any) -> range:
     return rows
 
 
-def _flattened(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple | Mapping):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            yield from _flattened(each)
-    else:
-        yield value
+def _tensors(values: Iterable[Any]) -> Iterator[Any]:
+    for each in values:
+        if isinstance(each, list | tuple):
+            yield from _tensors(each)
+        elif isinstance(each, torch.Tensor):
+            yield each
