@@ -7,4 +7,6 @@ ROOT = Path(__file__).parents[1]
 
 def need_torch():
     """PyTorch, or else a skip of the test or the module that asks for it."""
-    return pytest.importorskip("torch", reason="needs PyTorch: .venv/bin/pip install torch")
+    torch = pytest.importorskip("torch", reason="needs PyTorch: .venv/bin/pip install torch")
+    torch.set_num_threads(1)  # its idle threads spin, which slows tests that run side by side
+    return torch

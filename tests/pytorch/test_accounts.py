@@ -179,6 +179,14 @@ def test_a_step_that_trains_nothing_is_pointed_out(caplog):
     assert "weight was not trained" in caplog.text
 
 
+def test_look_ups_that_cannot_be_seen_are_pointed_out(caplog):
+    with nearmem.torch.offload(table := bag(), **SMALL) as hardware:
+        table.weight.grad = torch.ones(ROWS, 16)
+        optim.SGD(table.parameters(), 0.1).step()
+    assert hardware.run.counters["host_written_rows"] == ROWS
+    assert "weight: It got a gradient from no look-up that could be seen" in caplog.text
+
+
 def test_steps_that_are_taken_by_hand_are_counted():
     table = bag()
     with nearmem.torch.offload(table, **SMALL) as hardware:
@@ -329,7 +337,7 @@ def test_a_copy_is_an_ordinary_model():
         table(IDS).sum().backward()
         torch.save(table, file := io.BytesIO())
         copies = copy.deepcopy(table), torch.load(io.BytesIO(file.getvalue()), weights_only=False)
-        for each in copies:
+        for each in *copies, nn.EmbeddingBag.from_pretrained(table.weight, freeze=False):
             assert type(each.weight) is nn.Parameter
             each(IDS).sum().backward()
         assert repr(table.weight) == repr(bag().weight)

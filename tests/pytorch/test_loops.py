@@ -57,8 +57,8 @@ def loops(draw, optimizers, idioms):
     optimizer = draw(st.sampled_from(sorted(optimizers)))
     chosen = draw(st.frozensets(st.sampled_from(sorted(idioms)), max_size=5))
     if optimizer == "lbfgs":
-        chosen = chosen - {"groups", "by_hand"} | {"closure"}
-    if chosen & {"closure", "by_hand"}:
+        chosen = chosen - {"groups", "by_hand", "late_backward"} | {"closure"}
+    if chosen & {"closure", "by_hand", "keep_gradients"}:
         chosen -= {"scaler"}
     if chosen & {"max", "mean"}:
         chosen -= {"factors", "learnt_factors"}
@@ -281,6 +281,11 @@ POLICIES = st.sampled_from(
 @given(loops({"sgd", "adagrad", *NAMES}, CARRIED), POLICIES)
 def test_a_policy_carries_the_usual_idioms(loop, path):
     check(loop, **path)
+
+
+@pytest.mark.parametrize("idiom", ["groups", "unheld"])
+def test_a_policy_follows_sgds_groups(idiom):
+    check(Loop("sgd", frozenset([idiom, "schedule"]), sparse=True, seed=0), policy="frugal")
 
 
 @settings(max_examples=80)

@@ -161,6 +161,11 @@ class Hardware:
                 found.append(f"{weight.name} is left out of the time, since {weight.left_out}.")
             elif not weight.left_out and weight.is_replaced:
                 found.append(f"{weight.name}: {roles.REPLACED.why}")
+        found += [
+            f"{weight.name}: {roles.UNSEEN.why}"
+            for weight, own in session.roles.items()
+            if roles.UNSEEN in own.lookups
+        ]
         if self._was_stepped and not session.named:
             found += [
                 f"{weight.name} was not trained: no optimizer has changed it, and hardware.step() "

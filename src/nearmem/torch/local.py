@@ -15,7 +15,7 @@ from nearmem.models.tables import distinct
 from nearmem.sims.experiments.embed import mirrored
 from nearmem.sims.result import Run
 from nearmem.torch import roles
-from nearmem.torch.gradients import Gradient, Part, sparse_rows
+from nearmem.torch.gradients import Gradient, Part, is_cleared, sparse_rows
 from nearmem.torch.lookups import Call
 from nearmem.torch.passes import ForwardPass, Site
 from nearmem.torch.roles import Reason
@@ -74,7 +74,6 @@ class LocalSession(Session):
     def look_up(self, call: Call, run: Callable[..., Any]) -> Any:
         with self.working():
             table = self._table(call.weight)
-            self._enter(table)
             self._synchronise(table, _NO_ROWS if call.is_plain_sum else call.bags.indices)
         result = run()
         with self.working():
@@ -82,10 +81,9 @@ class LocalSession(Session):
                 self._write(table, table.differing(call.bags.indices), roles.RENORMALISED)
             elif call.is_plain_sum and not call.gives(result, table.copy.values):
                 self._synchronise(table, call.bags.indices)
-            forward = self._pass or self._enter(table)
+            forward = self._enter(table)
             if forward.is_training and self._is_batch_due:
                 self._samples, self._is_batch_due = self._samples + call.samples, False
-            self._is_step_due |= forward.is_training
             self._backward[call.weight].follow(result, call)
             forward.lookups.append(self._asked(table, call, result))
             if call.renormalises:
@@ -166,6 +164,8 @@ class LocalSession(Session):
                 if weight.parameter.grad is None:
                     self._synchronise(table, _NO_ROWS)
                     continue
+                if not parts and not is_shared and not is_cleared(weight.parameter):
+                    self.roles[weight].lookups[roles.UNSEEN] = None
                 outcome = self._on_units(table, rule, parts, is_shared=is_shared)
                 if isinstance(outcome, Reason):
                     self._mirror.reserve_state(table.copy, state_size(optimizer, weight.parameter))
@@ -225,7 +225,7 @@ class LocalSession(Session):
         self._is_step_due, self._is_batch_due = False, True
 
     def _on_backward(self) -> None:
-        self._is_batch_due = self._is_step_due = True
+        self._is_batch_due = True
         if self._pass:
             self._pass.has_ended = True
 
@@ -257,6 +257,7 @@ class LocalSession(Session):
             self._flush()
             is_training = site.has_grad and any(each.requires_grad for each in model.parameters())
             self._pass = ForwardPass(site, is_training=is_training)
+        self._is_step_due |= self._pass.is_training
         return self._pass
 
     def _asked(self, table: _Table, call: Call, result: Any) -> LookUp:

@@ -45,6 +45,11 @@ RENORMALISED = Reason(HOST, "The host rescales rows for max_norm.")
 WRITTEN = Reason(
     HOST, "Rows were changed outside an optimizer's step, as by a norm constraint or by hand."
 )
+UNSEEN = Reason(
+    None,
+    "It got a gradient from no look-up that could be seen, as under TorchScript. Such look-ups "
+    "are not timed.",
+)
 REPLACED = Reason(
     None, "Its module got a new Parameter inside the block, whose look-ups were not timed."
 )

@@ -20,7 +20,7 @@ class LossScaling:
         self._scaler: Any = None
         self._scaled: set[int] = set()
         self._overflowed: set[int] = set()
-        self._stand_ins: list[Any] = []  # the scaler tells optimizers apart by their addresses
+        self._stand_in = SimpleNamespace()  # for an optimizer
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -29,7 +29,7 @@ class LossScaling:
         def scaled(scaler: Any, outputs: Any) -> Any:
             results = scale(scaler, outputs)
             if scaler.is_enabled() and (reached := _leaves(results) & self._tables):
-                self._scaler, self._stand_ins = scaler, self._stand_ins[-8:]
+                self._scaler = scaler
                 self._scaled |= reached
                 self._overflowed -= reached
             return results
@@ -51,8 +51,8 @@ class LossScaling:
     def unscale(self, parameters: Sequence[Any]) -> list[bool]:
         """Unscales the gradients that still need it. Says for each whether to take the step."""
         if scaled := list(filter(self.is_scaled, parameters)):
-            self._stand_ins.append(SimpleNamespace(param_groups=[{"params": scaled}]))
-            self._scaler.unscale_(self._stand_ins[-1])
+            self._stand_in.param_groups = [{"params": scaled}]
+            self._scaler.unscale_(self._stand_in)
         steps = [id(each) not in self._overflowed for each in parameters]
         self._scaled, self._overflowed = set(), set()
         return steps

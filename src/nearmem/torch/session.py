@@ -155,7 +155,7 @@ class Session(Handler):
         for weight in stepped:
             grad = weight.parameter.grad
             is_scaled = self._scaling.is_scaled(weight.parameter)
-            if is_scaled and Gradient(grad, parts[weight]).factor not in (1, None):
+            if is_scaled and Gradient(grad, parts[weight]).factor not in (0, 1, None):
                 raise InputError(
                     f"{weight.name}: its gradient was rescaled while GradScaler's factor was still "
                     "in it; call scaler.unscale_(optimizer) first, with the tables in optimizer"

@@ -4,6 +4,7 @@ A weight's class is swapped for one that PyTorch consults on each operation. So 
 modules, shared weights and direct calls of `torch.nn.functional` are all seen.
 """
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -42,6 +43,16 @@ class _Watched(nn.Parameter):  # type: ignore[misc]
         """A copy is an ordinary parameter."""
         return nn.Parameter(*args, **kwargs)
 
+    def detach(self) -> Any:
+        """`nn.Parameter(weight)` insists that this gives the weight's own class, and then sets
+        `_is_param`, at which the result can become an ordinary parameter."""
+        detached = super().detach()
+        if sys._getframe(1).f_code is nn.Parameter.__new__.__code__:
+            (detached := nn.Parameter(detached)).__class__ = _Watched
+        return detached
+
+    _is_param = property(fset=lambda self, _: setattr(self, "__class__", nn.Parameter))
+
     @classmethod
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -54,7 +65,7 @@ class _Watched(nn.Parameter):  # type: ignore[misc]
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*args, **kwargs)
         involved = [each for each in _tensors([*args, *kwargs.values()]) if type(each) is cls]
-        watched = [_WATCHED[id(each)] for each in involved]
+        watched = [_WATCHED[id(each)] for each in involved if id(each) in _WATCHED]
         # As plain parameters, they leave other subclasses among the arguments their say.
         with _swapped(involved, cls, nn.Parameter):
             for weight, handler in watched:
