@@ -21,7 +21,7 @@ from nearmem.host_driver.files import write_arrays
 from nearmem.models.errors import InputError
 from nearmem.models.text import unknown
 
-_ARRAYS = ("indices", "offsets", "lengths", "weights", "rows", "tables", "keys", "dims")
+_ARRAYS = ("indices", "offsets", "lengths", "weights", "rows", "tables", "keys", "dims", "batch")
 _SYNONYMS = {
     "values": "indices",  # TorchRec's word
     "array": "indices",
@@ -45,13 +45,13 @@ def read_trace(
         return source
     if is_generator(source):
         return parse_generator(str(source), seed).trace()
-    options = options or ReadOptions()
+    options, batch = options or ReadOptions(), None
     if isinstance(source, str | os.PathLike):
         content = open_file(source, options, "a trace")
     else:
         content = _in_memory(source)
     if isinstance(content, Archive) and _is_trace(content):
-        tables, found = _from_arrays(content), origin([content])
+        tables, found, batch = _from_arrays(content), origin([content]), _batch(content)
     elif isinstance(content, Archive) and _is_multi_hot(content) and not options.columns:
         tables, found = _from_multi_hot(content), origin([content])
     elif isinstance(rows := as_rows(content), SparseRows):
@@ -72,7 +72,7 @@ def read_trace(
         * (len(tables) > 1)
     )
     announce(description)
-    return Trace(tables, description)
+    return Trace(tables, description, batch)
 
 
 def write_trace(path: File, trace: Trace) -> None:
@@ -92,6 +92,8 @@ def write_trace(path: File, trace: Trace) -> None:
         arrays["keys"] = np.array([table.name or "" for table in trace.tables])
     if any(table.dim for table in trace.tables):
         arrays["dims"] = np.array([table.dim or 0 for table in trace.tables])
+    if trace.batch:
+        arrays["batch"] = np.array(trace.batch)
     write_arrays(Path(path), arrays)
 
 
@@ -168,6 +170,14 @@ def _from_arrays(archive: Archive) -> tuple[Bags, ...]:
             parts, sizes, _table_names(archive, tables), _table_dims(archive, tables), strict=True
         )
     )
+
+
+def _batch(archive: Archive) -> int | None:
+    if "batch" not in archive.arrays:
+        return None
+    if (batch := archive.whole_numbers("batch")).size != 1 or batch.item() < 1:
+        raise archive.expected("batch to be one number, of 1 or more")
+    return int(batch.item())
 
 
 def _table_names(archive: Archive, tables: int) -> list[str]:

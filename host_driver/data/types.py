@@ -56,6 +56,8 @@ class Trace:
 
     tables: tuple[Bags, ...]
     description: str
+    batch: int | None = None
+    """The samples of one forward pass, if the trace is a model's, which waits for each pass."""
 
     def __post_init__(self) -> None:
         if len(counts := {len(table) for table in self.tables}) > 1:

@@ -49,12 +49,12 @@ class Batches:
         self._tables, self._mode, self._hot = tables, mode, hot
         self._early: dict[int, Completion[Pooled]] = {}
 
-    def serve(self, batches: Iterable[Trace]) -> Iterator[Served]:
-        """Looks up each batch, with the next one queued behind it."""
+    def serve(self, batches: Iterable[Trace], depth: int = BATCHES_IN_FLIGHT) -> Iterator[Served]:
+        """Looks up each batch, with so many in flight."""
         flying = deque[_Sent]()
         for batch in batches:
             flying.append(self._look_up(batch))
-            if len(flying) == BATCHES_IN_FLIGHT:
+            if len(flying) == depth:
                 yield self._served(flying.popleft())
         yield from map(self._served, flying)
 

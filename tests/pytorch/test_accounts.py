@@ -246,14 +246,15 @@ def test_the_model_waits_once_for_each_forward_pass(method, has_grad):
     assert waits == ["lookup" if has_grad else "evaluation"] * 20
 
 
-@pytest.mark.parametrize(("machine", "engine"), [(None, "rtl"), ("server", "model")])
-def test_offloading_and_recording_give_the_same_gain(machine, engine):
+@pytest.mark.parametrize(
+    ("machine", "engine", "batch"),
+    [(None, "rtl", 128), ("server", "model", 512), ("server", "model", 32)],
+)
+def test_offloading_and_recording_give_the_same_gain(machine, engine, batch, tmp_path):
     torch.manual_seed(0)
     tables = nn.ModuleList(nn.EmbeddingBag(50_000, 32, mode="sum") for _ in range(8))
-    batches, options = (
-        torch.randint(50_000, (2, 8, 256, 20)),
-        {"machine": machine, "engine": engine},
-    )
+    batches = torch.randint(50_000, (3, 8, batch, 20))
+    options = {"machine": machine, "engine": engine}
 
     def serve(block):
         with block as given, torch.no_grad():
@@ -265,8 +266,10 @@ def test_offloading_and_recording_give_the_same_gain(machine, engine):
         serve(nearmem.torch.offload(tables, host_memory=memory, **options)).run.time_s
         for memory in ("cpu", "pool")
     )
-    recorded = nearmem.compare_pooling(serve(nearmem.torch.record(tables)).trace, **options).runs
-    assert 1 < host / near == pytest.approx(recorded[0].time_s / recorded[1].time_s, rel=0.25)
+    serve(nearmem.torch.record(tables)).save(tmp_path / "trace.npz")
+    recorded = nearmem.compare_pooling(tmp_path / "trace.npz", **options)
+    assert recorded.config["batch"] == batch
+    assert host / near == pytest.approx(recorded["near-memory"].metrics["speedup"], rel=0.1)
 
 
 def test_placing_the_tables_again_keeps_the_account():

@@ -4,7 +4,7 @@ from collections import Counter
 
 from nearmem.host_driver import progress
 from nearmem.host_driver.data.types import Trace
-from nearmem.host_driver.pooling.batches import BATCHES_IN_FLIGHT, batches_of
+from nearmem.host_driver.pooling.batches import batches_of
 from nearmem.host_driver.timeline import Timeline
 from nearmem.models.units import seconds
 from nearmem.sims.experiments.pool import bottlenecks
@@ -19,9 +19,9 @@ def run_host(trace: Trace, job: PoolJob, setup: Setup) -> Run:
     machine, demands = setup.machine, job.demands(trace, setup.machine)
     tables, arrivals = job.host_tables(demands, setup), Arrivals.of(trace, job, setup.seed)
     clock, ends_ps, latencies_ps, stopwatch = _Clock(), [0], [], Stopwatch()
-    depth = 1 if job.train else BATCHES_IN_FLIGHT
+    depth = job.depth_in(trace)
     with stopwatch.running(), progress.task("host", len(trace)) as advance:
-        for number, batch in enumerate(batches_of(trace, job.batch)):
+        for number, batch in enumerate(batches_of(trace, job.batch_in(trace))):
             # A batch is submitted when the one that far ahead of it ends, as it is near memory.
             submitted_ps = ends_ps[max(number + 1 - depth, 0)]
             if arrivals and (measured := number - arrivals.warming) >= 0:

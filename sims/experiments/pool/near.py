@@ -159,14 +159,14 @@ def describe(
 def _run(
     batches: Batches, trace: Trace, job: PoolJob, arrivals: Arrivals | None
 ) -> Iterator[Served]:
-    every = batches_of(trace, job.batch)
+    every = batches_of(trace, job.batch_in(trace))
     if job.train:
         yield from batches.train(every, job.rate, gradient)
     elif arrivals:
         yield from batches.serve(islice(every, arrivals.warming))
         yield from batches.answer(every, arrivals.times_ps)
     else:
-        yield from batches.serve(every)
+        yield from batches.serve(every, job.depth_in(trace))
 
 
 def _timed(batches: Iterator[Served], stopwatch: Stopwatch) -> Iterator[Served]:

@@ -42,7 +42,7 @@ def compare_pooling(
     placement: str = PoolJob.placement,
     mode: str = PoolJob.mode,
     row_format: str = PoolJob.row_format,
-    batch: int = PoolJob.batch,
+    batch: int | None = None,
     train: bool = PoolJob.train,
     rate: float = PoolJob.rate,
     optimizer: OptimizerChoice = PoolJob.optimizer,
@@ -57,9 +57,9 @@ def compare_pooling(
     """Pools a trace on the host and near memory, as `nearmem pool` does.
 
     `trace` is a file, a generator such as "zipf:rows=1e6,bag=40", a Trace, a dict with the keys of
-    an .npz trace, or an array of bags. `ranks` defaults to the machine's, and `dim` to the trace's
-    own widths, or else 64. `optimizer` is a name, a file, a subclass of Optimizer or an object of
-    one. The result has the runs "host" and "near-memory", and a verdict.
+    an .npz trace, or an array of bags. `ranks` defaults to the machine's, and `dim` and `batch` to
+    the trace's own, or else 64 and 256. `optimizer` is a name, a file, a subclass of Optimizer or
+    an object of one. The result has the runs "host" and "near-memory", and a verdict.
     """
     job = PoolJob(
         ranks=ranks,
@@ -147,7 +147,7 @@ def _add_host_values(
         return
     reference = Reference(trace, job, setup.seed, [1] * len(layouts), demands)
     outputs = Outputs(trace, demands)
-    for batch in batches_of(trace, job.batch):
+    for batch in batches_of(trace, job.batch_in(trace)):
         outputs.add(reference.step(batch))
     trained = trained_rows(trace, demands, reference.read) if job.train else {}
     host.digest, host.arrays = outputs.finish(trained)

@@ -26,7 +26,7 @@ class Arrivals:
     def of(trace: Trace, job: PoolJob, seed: int) -> "Arrivals | None":
         if job.qps is None:
             return None
-        requests = math.ceil(len(trace) / job.batch)
+        requests = math.ceil(len(trace) / job.batch_in(trace))
         warming = math.ceil(_WARMING_SHARE * requests)
         # Given their number, the arrivals of a Poisson process are uniform. Fixing the span so
         # gives even a short trace exactly the rate that was asked for.

@@ -9,6 +9,7 @@ import numpy as np
 
 from nearmem.host_driver.data import limits
 from nearmem.host_driver.data.types import Trace
+from nearmem.host_driver.pooling.batches import BATCHES_IN_FLIGHT
 from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Layout, Shape
 from nearmem.host_driver.pooling.placement import PLACEMENTS
@@ -24,6 +25,8 @@ from nearmem.sims.setup import Setup
 MODES = ("sum", "mean", "max")
 DIM = 64
 """The width of a table for which neither the trace nor the job gives one."""
+BATCH = 256
+"""The same for the bags in a batch."""
 _BYTES_PER_ROW_KEPT = 100  # besides its values: the hash tables that find it
 
 
@@ -36,8 +39,8 @@ class PoolJob:
     placement: str = "auto"
     mode: str = "sum"
     row_format: str = "fp32"
-    batch: int = 256
-    """Bags of each table that are submitted together."""
+    batch: int | None = None
+    """Bags of each table that are submitted together. None stands for the trace's own number."""
     train: bool = False
     rate: float = 0.01
     optimizer: OptimizerChoice = "sgd"
@@ -51,7 +54,7 @@ class PoolJob:
             "placement": arguments.choice("placement", self.placement, PLACEMENTS),
             "mode": arguments.choice("mode", self.mode, MODES),
             "row_format": arguments.choice("row format", self.row_format, ROW_FORMATS),
-            "batch": arguments.whole("batch", self.batch),
+            "batch": arguments.optional_whole("batch", self.batch),
             "train": arguments.switch("train", self.train),
             "rate": arguments.number("rate", self.rate, most=1e6, above=0),
             "qps": None if self.qps is None else arguments.number("qps", self.qps, 1, 1e12),
@@ -73,6 +76,13 @@ class PoolJob:
     def rule(self) -> Optimizer:
         return find_optimizer(self.optimizer)
 
+    def batch_in(self, trace: Trace) -> int:
+        return self.batch or trace.batch or BATCH
+
+    def depth_in(self, trace: Trace) -> int:
+        """The batches in flight. A recorded model waits for each, unless it serves requests."""
+        return 1 if self.train or (trace.batch and not self.qps) else BATCHES_IN_FLIGHT
+
     def ranks_on(self, machine: Machine) -> int:
         return self.ranks or machine.ranks
 
@@ -84,6 +94,7 @@ class PoolJob:
         dims = {shape.dim for shape in self.shapes(trace)}
         return {each.name: getattr(self, each.name) for each in fields(self)} | {
             "ranks": self.ranks_on(machine),
+            "batch": self.batch_in(trace),
             "dim": dims.pop() if len(dims) == 1 else None,
             "optimizer": self.optimizer if isinstance(self.optimizer, str) else self.rule.name,
         }
@@ -98,7 +109,7 @@ class PoolJob:
     def demands(self, trace: Trace, machine: Machine) -> list[Demand]:
         in_unit = self.rule.name in machine.pool.optimizers
         return [
-            Demand(shape, bags, self.batch, self.train, in_unit)
+            Demand(shape, bags, self.batch_in(trace), self.train, in_unit)
             for shape, bags in zip(self.shapes(trace), trace.tables, strict=True)
         ]
 
@@ -132,7 +143,7 @@ class PoolJob:
             raise InputError("the trace looks nothing up: expected at least one index")
         if self.mode != "sum" and any(bags.weights is not None for bags in trace.tables):
             raise InputError(f"the trace has weights, which need mode sum, not {self.mode}")
-        if self.qps and len(trace) <= self.batch:
+        if self.qps and len(trace) <= self.batch_in(trace):
             raise InputError(
                 f"--qps needs a request to warm the caches and more to measure, but the trace's "
                 f"{len(trace):,} bags make only one; use a longer trace"
@@ -147,7 +158,7 @@ class PoolJob:
             )
         if setup.timing_only:
             return
-        batch_bytes = 4 * min(self.batch, len(trace)) * sum(shape.dim for shape in shapes)
+        batch_bytes = 4 * min(self.batch_in(trace), len(trace)) * sum(shape.dim for shape in shapes)
         limits.require_memory("a batch's results (see --batch)", 8 * batch_bytes)
         copies = (setup.engine != "model") + 4 * self.train
         touched_bytes = sum(

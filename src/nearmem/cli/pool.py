@@ -14,7 +14,7 @@ from nearmem.cli.values import count, number, one_of
 from nearmem.host_driver.pooling.placement import PLACEMENTS
 from nearmem.models.optimizers import OPTIMIZERS
 from nearmem.models.tables import ROW_FORMATS
-from nearmem.sims.experiments.pool.settings import DIM, MODES, PoolJob
+from nearmem.sims.experiments.pool.settings import BATCH, DIM, MODES, PoolJob
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 
@@ -49,7 +49,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         ("row-format", "how rows are stored", ROW_FORMATS),
     ):
         add(flag, text, type=one_of(flag.replace("-", " "), known), metavar="|".join(known))
-    add("batch", "bags of each table that are submitted together", type=count, metavar="B")
+    together = "bags of each table that are submitted together"
+    add("batch", together, f"a recorded model's own, or {BATCH}", type=count, metavar="B")
     parser.add_argument("--train", action="store_true", help="update the rows after each batch")
     add("rate", "with --train: the learning rate", type=number)
     add("optimizer", "with --train: the update rule", metavar="|".join([*OPTIMIZERS, "FILE.py"]))

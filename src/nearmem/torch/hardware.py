@@ -84,7 +84,7 @@ class Hardware:
         config = setup.config(
             description=f"a PyTorch model with {len(shapes):,} table{'s' * (len(shapes) != 1)}",
             tables=shapes,
-            optimizer=named.optimizer.name if named else "the model's own",
+            optimizer=named.optimizer.name if named else "from PyTorch",
             rate=self.lr,
             steps=run.counters["steps"],
             policy=variant.policy and variant.name,

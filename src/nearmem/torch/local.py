@@ -284,8 +284,9 @@ class LocalSession(Session):
             self._flush()
         self._mirror.write(table.copy, changed, rows_of(table.truth, changed), summed)
         self._note_update(table, why)
-        if why is roles.WRITTEN and self._is_step_due and self._is_batch_due and not self.named:
-            self._steps, self._is_step_due = self._steps + 1, False  # a step that is taken by hand
+        is_by_hand = why is roles.WRITTEN and self.has_gradient(table.weight) and not self.named
+        if is_by_hand and self._is_step_due and self._is_batch_due:
+            self._steps, self._is_step_due = self._steps + 1, False
 
     def _note_update(self, table: _Table, reason: Reason) -> None:
         self.roles[table.weight].updates[reason if self._has_units else roles.ON_CPU] = None

@@ -49,16 +49,16 @@ class ForwardPass:
         """The rows that the host reads itself."""
         self.has_ended = False
         self._forward, self._has_grad = site.forward, site.has_grad
-        self._seen: set[tuple[Copy, tuple[int, ...]]] = set()
+        self._seen: set[tuple[object, tuple[int, ...]]] = set()
 
-    def admits(self, copy: Copy, site: Site) -> bool:
+    def admits(self, table: object, site: Site) -> bool:
         """Whether a use belongs to this pass. If so, it is noted."""
         if site.forward and self._forward:
             return site.forward is self._forward and not self.has_ended
-        if self.has_ended or site.has_grad != self._has_grad or (copy, site.lines) in self._seen:
+        if self.has_ended or site.has_grad != self._has_grad or (table, site.lines) in self._seen:
             return False
         self._forward = self._forward or site.forward
-        self._seen.add((copy, site.lines))
+        self._seen.add((table, site.lines))
         return True
 
     def read(self, copy: Copy, rows: Ints) -> None:

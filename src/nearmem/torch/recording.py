@@ -1,6 +1,7 @@
 """Captures a model's look-ups as a trace, without simulating anything."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from nearmem.models.errors import InputError
 from nearmem.models.learners.bags import join
 from nearmem.models.learners.base import Batch
 from nearmem.torch.lookups import Call
+from nearmem.torch.passes import ForwardPass, Site
 from nearmem.torch.watch import Handler, watching
 from nearmem.torch.weights import Names, Weight, find_weights, taken
 
@@ -21,12 +23,20 @@ from nearmem.torch.weights import Names, Weight, find_weights, taken
 class Recording(Handler):
     """The look-ups of each table, in order. `record` makes one."""
 
-    def __init__(self, weights: list[Weight]) -> None:
+    def __init__(self, model: Any, weights: list[Weight]) -> None:
+        self._model = model
+        self._pass: ForwardPass | None = None
+        self._bags: list[Counter[Weight]] = []  # of each pass
         self._calls: dict[Weight, list[Batch]] = {weight: [] for weight in weights}
 
     def look_up(self, call: Call, run: Callable[..., Any]) -> Any:
         result, bags = run(), call.bags
         self._calls[call.weight].append(Batch(bags.indices, bags.offsets, bags.weights))
+        site = Site.here(self._model)
+        while not self._pass or not self._pass.admits(call.weight, site):
+            self._pass = ForwardPass(site, is_training=False)
+            self._bags.append(Counter())
+        self._bags[-1][call.weight] += len(bags)
         return result
 
     @property
@@ -41,10 +51,14 @@ class Recording(Handler):
             lengths, (rows, dim) = np.zeros(most + 1, np.int64), weight.parameter.shape
             lengths[1 + np.arange(len(own)) * most // max(len(own), 1)] = np.diff(own.offsets)
             tables.append(Bags(rows, own.keys, lengths.cumsum(), own.weights, weight.name, dim))
-        return Trace(tuple(tables), f"recorded: {len(tables):,} tables, {most:,} bags of each")
+        # Passes may differ in size, so the batch is that of the pass which has the median bag.
+        sizes = np.sort([max(each.values()) for each in self._bags])
+        batch = int(sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)]) or None
+        description = f"recorded: {len(tables):,} tables, {most:,} bags of each"
+        return Trace(tuple(tables), description, batch)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes an `.npz` file, with each table's name and width, for `pool` and `embed`."""
+        """Writes an `.npz` file for `pool` and `embed`, with the names, widths and batch size."""
         write_trace(Path(path), self.trace)
 
 
@@ -52,5 +66,5 @@ class Recording(Handler):
 def record(model: Any, tables: Names = None) -> Iterator[Recording]:
     """Inside the block, `model` runs as usual, and its tables' look-ups are noted."""
     weights = taken(find_weights(model, tables), tables, needs_all=True)
-    with watching(weights, recording := Recording(weights)):
+    with watching(weights, recording := Recording(model, weights)):
         yield recording

@@ -135,3 +135,11 @@ def test_arrays_in_memory(source):
 def test_what_is_no_trace(source):
     with pytest.raises(InputError, match="the trace: "):
         read_trace(source)
+
+
+@pytest.mark.parametrize("batch", [0, [2, 2], 1.5])
+def test_a_batch_is_one_positive_number(batch):
+    bags = {"indices": [[1, 2], [3, 4]]}
+    assert (read_trace(bags).batch, read_trace(bags | {"batch": 2}).batch) == (None, 2)
+    with pytest.raises(InputError, match="batch"):
+        read_trace(bags | {"batch": batch})
