@@ -15,7 +15,7 @@ import pytest
 from tests import need_torch
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These commands name a board, a cluster or a file that only the reader has.
 _READERS_OWN = re.compile(r"--port |--scheduler |\bmy[-_.]")
 
