@@ -221,8 +221,9 @@ class Mirror:
                 self.is_verified |= self.in_unit
             copy[update.rows] = stored
 
-    def check_tables(self) -> None:
+    def finish(self) -> None:
         """Compares every row that was used, which also shows a write that went astray."""
+        self._write_back()
         if self._verifies and self.tables:
             for copy, number in self._numbers.items():
                 if len(rows := np.flatnonzero(copy.is_used)):
@@ -265,6 +266,7 @@ class Mirror:
 
     def _place(self) -> None:
         """The new host goes on with the old one's time and counts, as after a checkpoint."""
+        self._write_back()
         old = self.host and (self.host.account(), self.host.timeline, self.host.now_ps)
         self.close()
         self._placed = self.uses.copy()
@@ -278,6 +280,11 @@ class Mirror:
             self.tables.advance(max(now_ps - self.tables.now_ps, 0))
             self.host.restore(account)
             self.host.timeline.spans += timeline.spans
+
+    def _write_back(self) -> None:
+        """The units leave their rows in DRAM, and so must the host in the end."""
+        if self.host and self.tables and self.host.phases_ps["update"]:
+            self.host.sleep("update", self.host.now_ps + self.tables.host.write_back_ps())
 
     def _source(self, copy: Copy) -> RowSource:
         """Zeros stand for the state that the copy does not have."""

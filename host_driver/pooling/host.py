@@ -28,6 +28,8 @@ class CachedRows(Protocol):
 
     def update(self, rows: Mapping[int, Ints]) -> HostTime: ...
 
+    def flush(self) -> int: ...
+
 
 @dataclass(frozen=True)
 class HostWork:
@@ -98,6 +100,10 @@ class HostQueue:
         self.spent_ps["join"] += duration_ps
         self._timeline.add("host/join", f"table {table}", start_ps, self._joined_ps)
         return self._joined_ps
+
+    def write_back_ps(self) -> int:
+        """Writes the changed rows in the cache to DRAM, and gives the time that this takes."""
+        return self._cache.flush() if self._cache else 0
 
     def _time(self, group: Mapping[int, HostWork], is_update: bool, now_ps: int) -> HostTime:
         total_ps = memory_ps = 0

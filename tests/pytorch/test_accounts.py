@@ -55,6 +55,11 @@ def tied(weight):
     return (weight @ torch.ones(16)).logsumexp(0)
 
 
+@torch.no_grad()
+def clamp(weight):
+    weight.clamp_(-100, 100)
+
+
 def halve_ten(weight):
     weight.data[10:20] *= 0.5
 
@@ -72,6 +77,7 @@ def halve_ten(weight):
         (False, {"loss": tied}, ROWS, ROWS, "the host", "tied output layer", "untie it"),
         (False, {"loss": torch.norm}, ROWS, ROWS, "the host", "a penalty", "penalise only"),
         (False, {"after": halve_ten}, 0, 10, "the units and the host", "norm constraint", None),
+        (False, {"after": clamp}, ROWS, 0, "the units", "reads the weight itself", None),
         (False, {"after": lambda weight: str(weight[7])}, 1, 0, "the units", "plain SGD", None),
         (False, {"between": torch.norm}, ROWS, 0, "the units", "reads the weight itself", None),
     ],
@@ -247,19 +253,29 @@ def test_the_model_waits_once_for_each_forward_pass(method, has_grad):
 
 
 @pytest.mark.parametrize(
-    ("machine", "engine", "batch"),
-    [(None, "rtl", 128), ("server", "model", 512), ("server", "model", 32)],
+    ("machine", "engine", "batch", "train"),
+    [
+        (None, "rtl", 128, False),
+        ("server", "model", 512, False),
+        ("server", "model", 32, False),
+        ("server", "model", 128, True),
+    ],
 )
-def test_offloading_and_recording_give_the_same_gain(machine, engine, batch, tmp_path):
+def test_offloading_and_recording_give_the_same_gain(machine, engine, batch, train, tmp_path):
     torch.manual_seed(0)
-    tables = nn.ModuleList(nn.EmbeddingBag(50_000, 32, mode="sum") for _ in range(8))
+    tables = nn.ModuleList(nn.EmbeddingBag(50_000, 32, mode="sum", sparse=True) for _ in range(8))
     batches = torch.randint(50_000, (3, 8, batch, 20))
     options = {"machine": machine, "engine": engine}
 
     def serve(block):
-        with block as given, torch.no_grad():
+        optimizer = optim.SGD(tables.parameters())
+        with block as given, torch.set_grad_enabled(train):
             for batch in batches:
-                [table(ids) for table, ids in zip(tables, batch, strict=True)]
+                loss = sum(table(ids).sum() for table, ids in zip(tables, batch, strict=True))
+                if train:
+                    loss.backward()
+                    optimizer.step()
+                    optimizer.zero_grad()
         return given
 
     host, near = (
@@ -267,7 +283,7 @@ def test_offloading_and_recording_give_the_same_gain(machine, engine, batch, tmp
         for memory in ("cpu", "pool")
     )
     serve(nearmem.torch.record(tables)).save(tmp_path / "trace.npz")
-    recorded = nearmem.compare_pooling(tmp_path / "trace.npz", **options)
+    recorded = nearmem.compare_pooling(tmp_path / "trace.npz", train=train, **options)
     assert recorded.config["batch"] == batch
     assert host / near == pytest.approx(recorded["near-memory"].metrics["speedup"], rel=0.1)
 

@@ -13,6 +13,7 @@ import nearmem
 JOB = "embed zipf:rows=60,tables=1,bag=3 --devices 2 --batch 4 --dim 4 --steps 9"
 PLAIN = "6133f2db3d95433a82ddb73a9c687b93b33005d3d31714bfac1aa920232aafe7"
 POOLED = "e4031fbb3c5496c1db0b610e0b854d85cbf8685bc729677066014a4163fbd452"
+ADAGRAD = "01af65da4d96f4af56aedeebaf5d7230e1ec368df93d0ab1099acdd83222fea5"
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,7 @@ POOLED = "e4031fbb3c5496c1db0b610e0b854d85cbf8685bc729677066014a4163fbd452"
         ("bounce", "--policy bounce", PLAIN),
         ("own-policy", "--policy policy.py", PLAIN),
         ("pooled", "--host-memory pool --ranks 2", POOLED),
+        ("pooled-adagrad", "--host-memory pool --ranks 2 --optimizer adagrad", ADAGRAD),
     ],
 )
 def test_a_checkpoint_resumes(cli, tmp_path, monkeypatch, folder, options, digest):

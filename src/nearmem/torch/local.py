@@ -124,7 +124,7 @@ class LocalSession(Session):
         for table in self._tables.values():
             table.is_exposed = True
         self._catch_up()
-        self._mirror.check_tables()
+        self._mirror.finish()
 
     def close(self) -> None:
         self._mirror.close()

@@ -24,6 +24,8 @@ _HARMLESS |= {"is_floating_point", "is_contiguous", "is_complex", "element_size"
 _HARMLESS |= {"register_hook", "register_post_accumulate_grad_hook", "backward", "grad"}
 # These read no row themselves. Saving a model goes through them, and so does writing by hand.
 _ALIASES = {"data", "detach"}
+# These go over all rows in place, however few they change.
+_CONSTRAINTS = {"renorm_", "clamp_", "clamp_min_", "clamp_max_", "clip_"}
 
 
 class Handler(ABC):
@@ -75,9 +77,8 @@ class _Watched(nn.Parameter):  # type: ignore[misc]
             for weight, handler in watched if name not in _HARMLESS else ():
                 made = _tensors([result] if name != "tolist" else [])
                 outputs = [each for each in made if each is not weight.parameter]
-                handler.use(
-                    weight, _rows_read(weight, name, args) if outputs else range(0), outputs
-                )
+                reads = outputs or (name in _CONSTRAINTS and result is weight.parameter)
+                handler.use(weight, _rows_read(weight, name, args) if reads else range(0), outputs)
             return result
 
 
