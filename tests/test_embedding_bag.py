@@ -230,12 +230,12 @@ def test_every_argument_agrees_with_pytorch(torch, call):
         }
         for _ in range(2)
     )
+    # PyTorch's modes disagree about indices past the last offset. Its documentation puts them in no
+    # bag, so here they get one of their own, which is then dropped. Without offsets the option
+    # should mean nothing, though PyTorch 2.6 then loses the last bag.
+    expected = torch.nn.functional.embedding_bag(**theirs | {"include_last_offset": False})
     if call["include_last_offset"] and "offsets" in call:
-        # PyTorch's modes disagree about indices past the last offset. Its documentation puts them
-        # in no bag, so here they get one of their own, which is then dropped.
-        expected = torch.nn.functional.embedding_bag(**theirs | {"include_last_offset": False})[:-1]
-    else:
-        expected = torch.nn.functional.embedding_bag(**theirs)
+        expected = expected[:-1]
     values = embedding_bag(**ours, engine="model").values
     assert (values.shape, values.tobytes()) == (expected.shape, expected.numpy().tobytes())
     assert torch.equal(ours["weight"], theirs["weight"])

@@ -351,6 +351,22 @@ def test_the_hardwares_sums_are_compared_with_what_the_model_got(monkeypatch):
             table(IDS)
 
 
+def test_a_result_without_a_row_for_each_bag_is_refused(monkeypatch):
+    monkeypatch.setattr(torch, "embedding_bag", lambda *args: (torch.zeros(1, 16), 0, 0, 0))
+    with pytest.raises(InputError, match="weight: PyTorch gave 1 rows for 2 bags"):
+        with nearmem.torch.offload(table := bag(include_last_offset=True), **SMALL):
+            table(IDS)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_indices_past_the_last_offset_mean_what_pytorch_makes_of_them(mode):
+    alone = nn.EmbeddingBag(6, 4, mode=mode, include_last_offset=True)
+    table, arguments = copy.deepcopy(alone), (torch.arange(6), torch.tensor([0, 2, 4]))
+    with nearmem.torch.offload(table, ranks=2) as hardware, torch.no_grad():
+        assert torch.equal(table(*arguments), alone(*arguments))
+    assert (hardware.run.counters["lookups"], hardware.run.verified) == (4, True)
+
+
 def test_a_copy_is_an_ordinary_model():
     with nearmem.torch.offload(table := bag(), **SMALL) as hardware:
         table(IDS).sum().backward()

@@ -55,6 +55,15 @@ class Call:
     def is_plain_sum(self) -> bool:
         return self.mode == "sum" and self.bags.weights is None and not self.has_strays
 
+    def checked(self, result: Any) -> Any:
+        """PyTorch 2.6 loses the last row of a matrix of indices under `include_last_offset`."""
+        if self.mode and len(result) != len(self.bags):
+            raise InputError(
+                f"{self.weight.name}: PyTorch gave {len(result):,} rows for {len(self.bags):,} "
+                "bags; leave include_last_offset off where the input has two dimensions"
+            )
+        return result
+
     def gives(self, result: Any, values: Floats) -> bool:
         """Whether this plain sum has the same `result` in a table of these `values`. That is found
         several times faster than whether each of its rows is the same."""

@@ -72,7 +72,7 @@ class _Watched(nn.Parameter):  # type: ignore[misc]
         with _swapped(involved, cls, nn.Parameter):
             for weight, handler in watched:
                 if call := as_call(weight, function, args, kwargs):
-                    return handler.look_up(call, partial(function, *args, **kwargs))
+                    return handler.look_up(call, partial(_run, call, function, args, kwargs))
             result = function(*args, **kwargs)
             for weight, handler in watched if name not in _HARMLESS else ():
                 made = _tensors([result] if name != "tolist" else [])
@@ -105,6 +105,10 @@ def _swapped(parameters: list[Any], usual: type, meanwhile: type) -> Iterator[No
     finally:
         for each in parameters:
             each.__class__ = usual
+
+
+def _run(call: Call, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    return call.checked(function(*args, **kwargs))
 
 
 def _rows_read(weight: Weight, name: str, args: Any) -> range:
