@@ -142,6 +142,27 @@ def test_a_write_that_pytorch_cannot_see_reaches_the_hardware(sparse):
     assert (hardware.run.counters["host_written_rows"], hardware.run.verified) == (4, True)
 
 
+def test_a_named_rule_steps_from_rows_that_were_written_since_the_look_up():
+    with nearmem.torch.offload(table := bag(), "sgd", 0.5, ranks=2) as hardware:
+        table(IDS).sum().backward()
+        table.weight.data[1] = 7
+        hardware.step()
+    assert table.weight[1].tolist() == [6.5] * 16
+
+
+@pytest.mark.parametrize("engine", ["rtl", "model"])
+def test_the_hosts_writes_empty_the_units_caches(engine):
+    def time_s(written_row):
+        table, machine = bag(), {"pool": {"cache_kib": 4}}
+        with nearmem.torch.offload(table, ranks=1, engine=engine, machine=machine) as hardware:
+            for _ in range(2):
+                table(IDS)
+                table.weight.data[written_row] += 1
+        return hardware.run.breakdown_s["lookup"]
+
+    assert time_s(900) > time_s(slice(0))
+
+
 def test_tables_that_are_bare_or_left_out_are_named(caplog):
     model = nn.ModuleDict({"plain": nn.Embedding(9, 4), "wide": nn.Embedding(9, 4).double()})
     model["normed"] = nn.utils.parametrizations.orthogonal(nn.Embedding(9, 4))

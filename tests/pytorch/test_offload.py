@@ -245,6 +245,13 @@ def stepping(kind, **options):
     return step
 
 
+def step_with_a_hook(table, hardware):
+    table(announce(table, hardware)).sum().backward()
+    optimizer = torch.optim.SGD(table.parameters(), 0.1)
+    optimizer.register_step_post_hook(lambda *_: table.weight.data.mul_(0.5))
+    optimizer.step()
+
+
 def fit_without_a_step(table, hardware):
     use(table).sum().backward()
     torch.optim.SGD(table.parameters(), 0.1).step()
@@ -286,6 +293,7 @@ def schedule(table, hardware):
         (nn.Embedding(4, 2), stepping(torch.optim.Adam), FRUGAL, "t: a policy cannot carry Adam"),
         (nn.Embedding(4, 2), stepping(torch.optim.SGD, momentum=0.9), FRUGAL, "SGD with momentum"),
         (nn.Embedding(4, 2), stepping(torch.optim.Adagrad, eps=1), FRUGAL, "Adagrad with an eps"),
+        (nn.Embedding(4, 2), step_with_a_hook, FRUGAL, "t: .* a step of SGD that a hook"),
         (nn.Embedding(4, 2).double(), None, {}, "float64"),
         (nn.Embedding(2, 2), use, {}, "t: index 2 is out of range"),
         (nn.Embedding(4, 2), lambda t, _: use(t).sum().backward(), SGD, "no hardware.step"),
