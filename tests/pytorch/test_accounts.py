@@ -206,6 +206,14 @@ def test_a_step_that_trains_nothing_is_pointed_out(caplog):
     assert "weight was not trained" in caplog.text
 
 
+def test_a_policy_counts_the_samples_of_tables_that_no_optimizer_holds():
+    with nearmem.torch.offload(table := bag(), policy="frugal", engine="model") as hardware:
+        for ids in hardware.look_ahead([IDS] * 3, lambda ids: {"": (ids,)}):
+            table(ids).sum().backward()
+    assert torch.equal(table.weight, bag().weight)
+    assert hardware.run.metrics["samples_per_s"] == pytest.approx(6 / hardware.run.time_s)
+
+
 def test_look_ups_that_cannot_be_seen_are_pointed_out(caplog):
     with nearmem.torch.offload(table := bag(), **SMALL) as hardware:
         table.weight.grad = torch.ones(ROWS, 16)

@@ -226,7 +226,6 @@ class DeviceSession(Session):
             self._rescales |= gradient.factor != 1
             share = rates[weight] / rate if rate else 1
             running.add_gradients(for_bags, gradient.parts, gradient.factor * share)
-        self._samples += running.calls[0].samples if running.calls else 0
         self._write(running, for_bags, rate)
         for weight, gradient in gradients.items():
             rows, dim = gradient.terms.rows, weight.parameter.shape[1]
@@ -272,6 +271,7 @@ class DeviceSession(Session):
             no_dense = [model.initial_dense] * model.devices
             trainer.write(StepGradients(np.array(for_bags), no_dense, rate), times_ps)
 
+        self._samples += running.calls[0].samples if running.made else 0
         self._steps.append(self.named.step if self.named else 0)
         self._running = None
         self._ask(write)
