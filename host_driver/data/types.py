@@ -38,6 +38,11 @@ class Bags:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    @classmethod
+    def none(cls, rows: int) -> "Bags":
+        """No bags at all, for a table of so many rows."""
+        return cls(rows, np.arange(0), np.zeros(1, np.int64))
+
     def between(self, first: int, end: int) -> "Bags":
         offsets = self.offsets[first : end + 1]
         span = slice(offsets[0], offsets[-1])

@@ -1,12 +1,15 @@
 """Small array tools that the scheduler's parts share."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearmem.models.learners.base import Ints
+from nearmem.host_driver.data.types import Bags
+from nearmem.models.learners.bags import join
+from nearmem.models.learners.base import Batch, Ints
 from nearmem.models.tables import GOLDEN
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
@@ -44,3 +47,11 @@ def is_among(values: Ints, others: Ints) -> NDArray[np.bool_]:
     """`np.isin` for values of 0 or more, by sorting, which is several times faster."""
     ordered = np.append(np.sort(others), -1)
     return np.asarray(ordered[np.searchsorted(ordered[:-1], values)] == values)
+
+
+def join_bags(parts: Sequence[Bags]) -> Bags:
+    """The bags of one or more `parts` of one table, one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    every = join([Batch(each.indices, each.offsets, each.weights) for each in parts])
+    return Bags(parts[0].rows, every.keys, every.offsets, every.weights)

@@ -11,14 +11,14 @@ import numpy as np
 
 from nearmem.host_driver.blocks.pool.api import MAX_STATE_SIZE, Pooled
 from nearmem.host_driver.data.types import Bags
+from nearmem.host_driver.embedding.arrays import join_bags
 from nearmem.host_driver.embedding.copies import Copy, put_rows
 from nearmem.host_driver.embedding.host import Host
 from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Shape
 from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models.errors import MismatchError
-from nearmem.models.learners.bags import join
-from nearmem.models.learners.base import Batch, Floats, Ints
+from nearmem.models.learners.base import Floats, Ints
 from nearmem.models.machine import Machine
 from nearmem.models.optimizers import Optimizer
 from nearmem.models.reference.comparison import are_within, require_same_bits, rounding_bound
@@ -126,7 +126,7 @@ class Mirror:
         self.reference_s = 0.0
         """The wall time that verifying has taken, which is no part of a run's own."""
         self._open, self._machine, self._stack = open_tables, machine, ExitStack()
-        self.has_values, self._verifies = has_values, has_values and verifies
+        self._has_values, self._verifies = has_values, has_values and verifies
         self._placed: dict[Copy, Use] = {}
         self._numbers: dict[Copy, int] = {}
         self._writes: list[tuple[Copy, Ints, int]] = []
@@ -138,7 +138,7 @@ class Mirror:
 
     def add(self, copy: Copy) -> None:
         shape = Shape(copy.rows, copy.dim, "fp32", copy.state.shape[1])
-        self.uses[copy] = Use(shape, Bags(copy.rows, np.arange(0), np.zeros(1, np.int64)))
+        self.uses[copy] = Use(shape, Bags.none(copy.rows))
 
     def reserve_state(self, copy: Copy, size: int) -> None:
         """Stores so many floats with each row, for an optimizer that only the host applies."""
@@ -157,7 +157,6 @@ class Mirror:
 
     def look_up(
         self,
-        phase: str,
         lookups: Sequence[LookUp],
         reads: Mapping[Copy, Ints],
         *,
@@ -175,7 +174,7 @@ class Mirror:
         for copy, rows in reads.items():
             host.expect(tables.host_read(self._numbers[copy], rows))
             host.counters["host_read_rows"] += len(rows)
-        host.wait(phase, lambda: not host.is_busy)
+        host.wait("lookup" if is_training else EVALUATION, lambda: not host.is_busy)
         if self._verifies:
             for place, lookup in enumerate(lookups):
                 with self._verifying():
@@ -185,11 +184,13 @@ class Mirror:
     @np.errstate(all="ignore")
     def plan(self, copy: Copy, terms: Summed, rate: float, step: int, summed: int) -> Update:
         """An update with its outcome, which changes nothing until it is given to `update`."""
-        bags, sums = terms.bags, terms.sums
+        bags = terms.bags
         # Plain sums are the same wherever they are added in order, apart from which NaN is kept.
-        if self.has_values or bags.weights is not None:
+        if self._has_values or bags.weights is not None:
             _, bag_of_use, edges, weights = uses_by_row(bags.indices, bags.offsets, bags.weights)
             sums = pool(terms.gradients, bag_of_use, edges, "sum", weights)
+        else:
+            sums = terms.sums
         reference = ReferenceTable(copy, 1, self.optimizer, self.in_unit)
         outcome = reference.stepped(terms.rows, sums, rate, step)
         summed *= self.in_unit  # the host's own updates include the adding
@@ -213,7 +214,7 @@ class Mirror:
         host.wait(phase, lambda: not host.is_busy)
         for update in updates:
             copy, stored, expected = update.copy, update.outcome, update.outcome
-            if self.has_values:
+            if self._has_values:
                 stored = tables.read(self._numbers[copy], update.rows)[:, : expected.shape[1]]
             if self._verifies:
                 with self._verifying():
@@ -244,10 +245,7 @@ class Mirror:
         for copy, own in asked.items():
             use, read_rows = self.uses[copy], len(reads.get(copy, ()))
             if sum(len(bags.indices) for bags in own) > len(use.bags.indices):
-                joined = join([Batch(bags.indices, bags.offsets, bags.weights) for bags in own])
-                use = replace(
-                    use, bags=Bags(copy.rows, joined.keys, joined.offsets, joined.weights)
-                )
+                use = replace(use, bags=join_bags(own))
             if read_rows > use.read_rows:
                 use = replace(use, read_rows=read_rows)
             if is_training and not use.is_trained:

@@ -280,7 +280,7 @@ class PlacedTables(Block[Pooled]):
 
     def _host_only(self, table: int, is_update: bool, **work: Any) -> int:
         """A request without bags, which keeps its place among the table's as an update does."""
-        bags = Bags(self.layouts[table].shape.rows, _NO_ROWS, np.zeros(1, np.int64))
+        bags = Bags.none(self.layouts[table].shape.rows)
         request = _Request(self._new_ticket(), table, bags, None, bags, None, uses_host=True)
         return self._queue(request, bind(self._give_host, request, is_update, **work))
 

@@ -66,7 +66,7 @@ def demands(
     """What to place the tables for: steps like this one."""
     shares, found = Plan(0, model, batches).shares, []
     for number, table in enumerate(model.tables):
-        nothing, dim = Bags(table.rows, np.arange(0), np.zeros(1, np.int64)), model.dim_of(number)
+        nothing, dim = Bags.none(table.rows), model.dim_of(number)
         bags = shares[number].bags if number in shares else nothing
         shape = Shape(max(table.rows, 1), dim, "fp32", optimizer.state_size(dim))
         found.append(Demand(shape, bags, len(bags), training=True, in_unit=in_unit))

@@ -3,7 +3,6 @@
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import accumulate, islice
 from typing import Any, TypeVar
 
@@ -109,16 +108,15 @@ class DeviceSession(Session):
         return run()
 
     def describe(self) -> Run:
-        variant, setup, simulated = self.settings.variant, self.settings.setup, self._simulated
-        if not simulated:
+        if not self._simulated:
             return self._nothing()
-        training, reference_s = simulated.trainer.training, simulated.trainer.reference_s
-        run = summary.describe(simulated, setup, self._samples)
+        training, reference_s = self._trainer.training, self._trainer.reference_s
+        run = summary.describe(self._simulated, self.settings.setup, self._samples)
         run.metrics = {"training_s": run.time_s, "evaluation_s": None} | run.metrics
         run.arrays, run.ids = arrays.tables(training.model, training.optimizer, self._present(), {})
-        verified = run.verified if run.time_s else None
-        digest, wall_s = digest_of(run.arrays), self._watch.total_s - reference_s
-        return replace(run, name=variant.name, verified=verified, digest=digest, wall_s=wall_s)
+        run.digest, run.wall_s = digest_of(run.arrays), self._watch.total_s - reference_s
+        run.verified = run.verified if run.time_s else None
+        return run
 
     def remarks(self) -> list[str]:
         rescaled = (
@@ -155,8 +153,9 @@ class DeviceSession(Session):
             # A user's rule may move a row whose gradient is zero, as Adam does.
             reached = {part.call for each in gradients.values() for part in each.parts}
             unreached = Counter(call.weight for call in running.calls if call.is_trained)
-            for weight in unreached - Counter(call.weight for call in reached):
-                raise _cannot_carry(weight, "your rule past a look-up that got no gradient")
+            if unreached := unreached - Counter(call.weight for call in reached):
+                what = "your rule past a look-up that got no gradient"
+                raise _cannot_carry(next(iter(unreached)), what)
         self._require_unchanged(running)
         for weight, rows, stored in self._step(running, gradients, dict.fromkeys(gradients, rate)):
             weight.values()[rows] = stored[:, : weight.parameter.shape[1]]
@@ -204,7 +203,7 @@ class DeviceSession(Session):
         running: Announced,
         gradients: Mapping[Weight, Gradient],
         rates: Mapping[Weight, float],
-    ) -> Iterator[tuple[Weight, Ints, Floats]]:
+    ) -> list[tuple[Weight, Ints, Floats]]:
         """Writes the step. Gives the rows of each table that it has changed, as they are stored."""
         model, optimizer = self._model, self._trainer.training.optimizer
         for_bags = np.zeros((sum(map(len, running.batches)), model.dim), np.float32)
@@ -227,10 +226,13 @@ class DeviceSession(Session):
             share = rates[weight] / rate if rate else 1
             running.add_gradients(for_bags, gradient.parts, gradient.factor * share)
         self._write(running, for_bags, rate)
+        changed = []
         for weight, gradient in gradients.items():
             rows, dim = gradient.terms.rows, weight.parameter.shape[1]
             own = self._present(rows + self._first_keys[weight])
-            yield weight, rows, own.get(np.arange(len(rows)), dim, optimizer.state_size(dim))
+            stored = own.get(np.arange(len(rows)), dim, optimizer.state_size(dim))
+            changed.append((weight, rows, stored))
+        return changed
 
     def _require_unchanged(self, running: Announced) -> None:
         held = self._present(running.keys())
@@ -260,7 +262,7 @@ class DeviceSession(Session):
         """A batch without a step moves its bytes, but changes no row."""
         if running := self._running:
             dim = max(weight.parameter.shape[1] for weight in self.weights)
-            zeros = np.broadcast_to(np.float32(0), (sum(map(len, running.batches)), dim))
+            zeros = np.zeros((sum(map(len, running.batches)), dim), np.float32)
             self._write(running, zeros, REHEARSAL)
 
     def _write(self, running: Announced, for_bags: Floats, rate: float) -> None:
@@ -269,7 +271,7 @@ class DeviceSession(Session):
             pools = trainer.store.pools_on_devices
             times_ps = [compute_ps(device, model, each, pools=pools) for each in running.batches]
             no_dense = [model.initial_dense] * model.devices
-            trainer.write(StepGradients(np.array(for_bags), no_dense, rate), times_ps)
+            trainer.write(StepGradients(for_bags, no_dense, rate), times_ps)
 
         self._samples += running.calls[0].samples if running.made else 0
         self._steps.append(self.named.step if self.named else 0)
@@ -308,8 +310,7 @@ class DeviceSession(Session):
         if variant.memory == "cpu":
             lookups = updates = roles.ON_CPU
         elif variant.memory == "pool":
-            lookups, updates = Reason(roles.UNITS, ""), roles.has_rule(roles.UNITS, rule)
-            updates = updates if rule in known else roles.lacks_named(rule, known)
+            lookups, updates = Reason(roles.UNITS, ""), roles.beside_units(rule, known)
         else:
             lookups = Reason(roles.DEVICES, f"Under {variant.name}, the devices pool the rows.")
             has_table = variant.policy and issubclass(variant.policy, FlushPolicy)

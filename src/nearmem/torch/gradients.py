@@ -14,9 +14,9 @@ import torch
 from torch.nn import functional
 
 from nearmem.host_driver.data.types import Bags
+from nearmem.host_driver.embedding.arrays import join_bags
 from nearmem.host_driver.embedding.copies import rows_of
-from nearmem.models.learners.bags import join
-from nearmem.models.learners.base import Batch, Floats, Ints
+from nearmem.models.learners.base import Floats, Ints
 from nearmem.models.reference.comparison import are_within, rounding_bound
 from nearmem.models.reference.pool.unit import uses_by_row
 from nearmem.models.tables import distinct
@@ -159,8 +159,11 @@ class _RowSums(Terms):
 
 
 def is_cleared(parameter: Any) -> bool:
-    grad = parameter.grad
-    return grad is None or not (grad._values() if grad.is_sparse else grad).any()
+    return parameter.grad is None or not stored_values(parameter.grad).any()
+
+
+def stored_values(grad: Any) -> Any:
+    return grad._values() if grad.is_sparse else grad
 
 
 def sparse_rows(grad: Any) -> Ints | None:
@@ -170,11 +173,9 @@ def sparse_rows(grad: Any) -> Ints | None:
 
 def _of_bags(parts: Sequence[Part], table_rows: int, dim: int) -> Terms:
     if not parts:
-        return Terms(Bags(table_rows, np.arange(0), np.arange(1)), np.zeros((0, dim), np.float32))
-    batches = [Batch(call.bags.indices, call.bags.offsets, call.bags.weights) for call, _ in parts]
-    gradients = [call.for_sums(gradient) for call, gradient in parts]
-    every = join(batches) if len(parts) > 1 else batches[0]
-    bags = Bags(table_rows, every.keys, every.offsets, every.weights)
+        return Terms(Bags.none(table_rows), np.zeros((0, dim), np.float32))
+    bags = join_bags([part.call.bags for part in parts])
+    gradients = [call.for_sums(own) for call, own in parts]
     return Terms(bags, np.concatenate(gradients) if len(parts) > 1 else gradients[0])
 
 

@@ -188,7 +188,7 @@ class Hardware:
         return self._session.named
 
     def _verdict(self, run: Run) -> str:
-        _, variant, setup, *_ = self._session.settings
+        variant, setup = self._session.settings.variant, self._session.settings.setup
         steps = run.counters["steps"] or 0
         if variant.policy and steps and run.time_s:
             has_peers = setup.machine.device.peer_to_peer

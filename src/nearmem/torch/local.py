@@ -60,11 +60,9 @@ class LocalSession(Session):
 
     def __init__(self, weights: list[Weight], named: NamedRule | None, settings: Settings) -> None:
         super().__init__(weights, named, settings)
-        _, variant, setup, *_, ranks = settings
-        self._has_units = variant.memory == "pool"
-        self._mirror = mirrored.open_mirror(
-            variant, setup, ranks, named.optimizer if named else SGD
-        )
+        self._has_units = settings.variant.memory == "pool"
+        rule = named.optimizer if named else SGD
+        self._mirror = mirrored.open_mirror(settings.variant, settings.setup, settings.ranks, rule)
         self._tables: dict[Weight, _Table] = {}
         self._pass: ForwardPass | None = None
         self._steps = self._samples = 0
@@ -109,7 +107,7 @@ class LocalSession(Session):
         self._catch_up()
         if not self._mirror.host:
             return self._nothing()
-        _, variant, setup, *_, ranks = self.settings
+        variant, setup, ranks = self.settings.variant, self.settings.setup, self.settings.ranks
         run = mirrored.describe(self._mirror, variant, setup, ranks, self._steps, self._samples)
         run.wall_s = self._watch.total_s - self._mirror.reference_s
         return run
@@ -142,8 +140,7 @@ class LocalSession(Session):
             updates[table] = mirror.plan(
                 table.copy, gradient.terms, rate, self.named.step, gradient.summed
             )
-            rule = roles.has_rule(roles.UNITS, name)
-            self._note_update(table, rule if mirror.in_unit else roles.lacks_named(name, known))
+            self._note_update(table, roles.beside_units(name, known))
             if gradient.summed and mirror.in_unit:
                 self._note_update(table, roles.SUMMED_ON_HOST)
         self._apply(updates)
@@ -297,5 +294,5 @@ class LocalSession(Session):
         if forward and (forward.lookups or forward.reads):
             is_training = forward.is_training
             self._mirror.update("update" if is_training or self._was_training else EVALUATION)
-            phase, self._was_training = "lookup" if is_training else EVALUATION, is_training
-            self._mirror.look_up(phase, forward.lookups, forward.reads, is_training=is_training)
+            self._mirror.look_up(forward.lookups, forward.reads, is_training=is_training)
+            self._was_training = is_training

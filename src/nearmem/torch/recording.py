@@ -11,9 +11,8 @@ import numpy as np
 
 from nearmem.host_driver.data import write_trace
 from nearmem.host_driver.data.types import Bags, Trace
+from nearmem.host_driver.embedding.arrays import join_bags
 from nearmem.models.errors import InputError
-from nearmem.models.learners.bags import join
-from nearmem.models.learners.base import Batch
 from nearmem.torch.lookups import Call
 from nearmem.torch.passes import ForwardPass, Site
 from nearmem.torch.watch import Handler, watching
@@ -27,11 +26,11 @@ class Recording(Handler):
         self._model = model
         self._pass: ForwardPass | None = None
         self._bags: list[Counter[Weight]] = []  # of each pass
-        self._calls: dict[Weight, list[Batch]] = {weight: [] for weight in weights}
+        self._calls: dict[Weight, list[Bags]] = {weight: [] for weight in weights}
 
     def look_up(self, call: Call, run: Callable[..., Any]) -> Any:
         result, bags = run(), call.bags
-        self._calls[call.weight].append(Batch(bags.indices, bags.offsets, bags.weights))
+        self._calls[call.weight].append(bags)
         site = Site.here(self._model)
         while not self._pass or not self._pass.admits(call.weight, site):
             self._pass = ForwardPass(site, is_training=False)
@@ -43,14 +42,14 @@ class Recording(Handler):
     def trace(self) -> Trace:
         """What `compare_pooling` and `train_embeddings` take. A table that was never looked up is
         left out, and one with fewer bags than another has them spread evenly among empty ones."""
-        joined = {weight: join(calls) for weight, calls in self._calls.items() if calls}
+        joined = {weight: join_bags(calls) for weight, calls in self._calls.items() if calls}
         if not joined:
             raise InputError("nothing was recorded: run the model inside the `with` block")
         most, tables = max(map(len, joined.values())), []
         for weight, own in joined.items():
             lengths, (rows, dim) = np.zeros(most + 1, np.int64), weight.parameter.shape
             lengths[1 + np.arange(len(own)) * most // max(len(own), 1)] = np.diff(own.offsets)
-            tables.append(Bags(rows, own.keys, lengths.cumsum(), own.weights, weight.name, dim))
+            tables.append(Bags(rows, own.indices, lengths.cumsum(), own.weights, weight.name, dim))
         # Passes may differ in size, so the batch is that of the pass which has the median bag.
         sizes = np.sort([max(each.values()) for each in self._bags])
         batch = int(sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)]) or None

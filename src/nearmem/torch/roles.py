@@ -1,6 +1,6 @@
 """Who looked each table up, who updated it, and why."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nearmem.torch.rules import Rule
@@ -61,7 +61,7 @@ def has_rule(who: str, name: str) -> Reason:
 
 def lacks_rule(rule: Rule, *, is_dense: bool) -> Reason:
     """Why the host applies one of PyTorch's rules."""
-    if rule.option and "SGD" in rule.name:
+    if rule.option:
         advice = f"Give the table a parameter group without {rule.option}."
     else:
         kind = "dense " * is_dense + rule.name
@@ -69,7 +69,10 @@ def lacks_rule(rule: Rule, *, is_dense: bool) -> Reason:
     return Reason(HOST, f"The units do not have the rule of {rule.name}.", advice)
 
 
-def lacks_named(name: str, known: Iterable[str]) -> Reason:
+def beside_units(name: str, known: Sequence[str]) -> Reason:
+    """Who applies one of the hardware's rules, given those that the units have."""
+    if name in known:
+        return has_rule(UNITS, name)
     advice = f"Name a rule that the units have: {' or '.join(known)}."
     return Reason(HOST, f"The units do not have the rule {name}.", advice)
 

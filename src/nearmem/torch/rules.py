@@ -23,7 +23,7 @@ class Rule(NamedTuple):
     """The same rule as the hardware has it, if it does."""
     rate: float = 0
     option: str | None = None
-    """The option that alone keeps the hardware from having it."""
+    """The option that keeps it from being plain SGD."""
 
 
 def rule_of(optimizer: Any, group: dict[str, Any], parameter: Any) -> Rule:
@@ -32,12 +32,13 @@ def rule_of(optimizer: Any, group: dict[str, Any], parameter: Any) -> Rule:
     name = type(optimizer).__name__
     if not isinstance(optimizer, torch.optim.SGD | torch.optim.Adagrad):
         return Rule(name)
+    is_sgd = isinstance(optimizer, torch.optim.SGD)
     if option := next((each for each in _OPTIONS if group.get(each)), None):
-        return Rule(f"{name} with {option}", option=option)
-    if isinstance(optimizer, torch.optim.SGD):
+        return Rule(f"{name} with {option}", option=option if is_sgd else None)
+    if is_sgd:
         return Rule(name, SGD, float(group["lr"]))
     if group["eps"] != Adagrad.EPSILON:
-        return Rule(f"{name} with an eps other than {Adagrad.EPSILON}", option="eps")
+        return Rule(f"{name} with an eps other than {Adagrad.EPSILON}")
     steps = float(optimizer.state.get(parameter, {}).get("step", 1))
     rate = float(group["lr"]) / (1 + max(steps - 1, 0) * group["lr_decay"])
     return Rule(name, OPTIMIZERS["adagrad"], rate)

@@ -9,6 +9,8 @@ from unittest.mock import patch
 import torch
 from torch.amp import GradScaler
 
+from nearmem.torch.gradients import stored_values
+
 
 class LossScaling:
     """A scaler unscales the gradients of the optimizers that it is given, and skips their step
@@ -39,7 +41,8 @@ class LossScaling:
             held = [each for group in optimizer.param_groups for each in group["params"]]
             if own := self._scaled & set(map(id, held)):
                 self._scaled -= own
-                if not all(_is_finite(each.grad) for each in held if each.grad is not None):
+                gradients = (stored_values(each.grad) for each in held if each.grad is not None)
+                if not all(each.isfinite().all() for each in gradients):
                     self._overflowed |= own
 
         with patch.multiple(GradScaler, scale=scaled, unscale_=unscaled):
@@ -68,7 +71,3 @@ def _leaves(outputs: Any) -> set[int]:
             seen.add(node)
             waiting += [each for each, _ in node.next_functions]
     return {id(node.variable) for node in seen if hasattr(node, "variable")}
-
-
-def _is_finite(grad: Any) -> bool:
-    return bool((grad._values() if grad.is_sparse else grad).isfinite().all())
