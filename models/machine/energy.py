@@ -30,6 +30,8 @@ class EnergyConfig(Section):
     """Crossing a memory channel. DDR4's is RecNMP's (Ke et al., ISCA 2020); those of DDR5 and
     HBM2 are assumed."""
 
+    pool_hop_pj_per_bit: float = _constant(4)
+    """Crossing a module, between its chips and the pooling unit in its buffer. Assumed."""
     pool_add_pj: float = _constant(7.89)
     """One FP32 addition in a pooling unit (RecNMP)."""
     pool_multiply_pj: float = _constant(25.2)

@@ -24,12 +24,33 @@ class HostConfig(Section):
     cache_mb: float = Field(32, ge=0, le=4096)
     """Last-level cache."""
     cache_gb_per_s: float = Field(400, ge=1e-3, le=1e15)
-    """Rate at which the driver's threads together read rows from that cache. Assumed."""
+    """Rate at which all threads together can read that cache. Assumed."""
+    thread_gb_per_s: float = Field(50, ge=1e-3, le=1e15)
+    """Rate at which one thread reads that cache. A Xeon Platinum 8470's is 11.3 (Kerncraft's
+    machine file); any other value is assumed."""
+    memory_latency_ns: float = Field(114, ge=0, le=1e6)
+    """Time that a thread waits for one read from idle memory (Liu et al., ASPLOS 2025, "Melody").
+    Assumed to hold for every kind of DRAM."""
+    lines_in_flight: int = Field(16, ge=1, le=4096)
+    """Misses of 64 B that one thread keeps in flight, so that each takes memory_latency_ns
+    divided by this. Assumed."""
+    memory_efficiency: float = Field(1, ge=0.01, le=1)
+    """Share of an ideal controller's rate that the CPU's own memory controllers reach."""
+    pack_ns: float = Field(2, ge=0, le=1e6)
+    """One thread's time to put one index into a pooling unit's packet. Assumed."""
+    count_ns: float = Field(4, ge=0, le=1e6)
+    """One thread's time to count one use of a row, and to look up whether the row is hot or
+    shared. Assumed."""
+    sort_ns: float = Field(5, ge=0, le=1e6)
+    """One thread's time for each pair of row and bag when it sorts a batch by row. Assumed."""
+    add_128b_ns: float = Field(1, ge=0, le=1e6)
+    """One thread's time to add 128 B of floats that are in its core's own caches. Assumed."""
+    apply_128b_ns: float = Field(20, ge=0, le=1e6)
+    """One thread's time for the optimizer's arithmetic and store on 128 B of a row that is in its
+    core's own caches. Assumed."""
     queue_op_ns: float = Field(20, ge=0, le=1e6)
     """One thread's time for one operation on one key of the embedding scheduler's look-ahead or
     priority queue. Assumed."""
-    apply_128b_ns: float = Field(20, ge=0, le=1e6)
-    """One thread's time to apply 128 B of a flushed gradient or row to the host table. Assumed."""
     price_usd: float = Field(0, ge=0, le=1e9)
     """Price of the box without its devices. At 0, throughput per dollar counts the devices
     alone, as the Frugal paper does."""
