@@ -4,8 +4,10 @@ import math
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nearmem.host_driver.data import limits
 from nearmem.host_driver.data.spec import parse_spec
@@ -50,6 +52,12 @@ class TraceGenerator:
         """Each table's rows."""
         return (self.table_rows,) * len(self.bag_sizes)
 
+    @cached_property
+    def keys(self) -> NDArray[np.uint64]:
+        """For each table, the key with which `scatter` spreads its hot rows."""
+        words = np.random.SeedSequence(self.seed).generate_state(len(self.bag_sizes), np.uint64)
+        return words.view(np.uint64)
+
     @property
     def description(self) -> str:
         law = f"Zipf {self.alpha:g}" if self.alpha else "uniform"
@@ -73,17 +81,12 @@ class TraceGenerator:
         if self.alpha == 0:
             indices = rng.integers(self.table_rows, size=total)
         else:
-            keys = (
-                np.random.SeedSequence(self.seed)
-                .generate_state(len(ends), np.uint64)
-                .view(np.uint64)
-            )
             indices = np.empty(total, np.int64)
             for first in range(0, total, _CHUNK):
                 count = min(_CHUNK, total - first)
                 shares = np.diff(np.clip(ends - first, 0, count), prepend=0)
                 ranks = draw_ranks(rng, self.alpha, self.table_rows, count)
-                indices[first:][:count] = scatter(ranks, self.table_rows, keys.repeat(shares))
+                indices[first:][:count] = scatter(ranks, self.table_rows, self.keys.repeat(shares))
         tables = (
             Bags(self.table_rows, indices[end - bags * size : end], np.arange(bags + 1) * size)
             for end, size in zip(ends, self.bag_sizes, strict=True)

@@ -32,24 +32,37 @@ def draw_ranks(rng: np.random.Generator, alpha: float, rows: int, count: int) ->
     return ranks
 
 
-def scatter(ranks: NDArray[np.int64], rows: int, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
-    """Each rank's row, under the permutation of `range(rows)` that its key selects."""
-    bits = max(1, (rows - 1).bit_length())
-    values = _permute(ranks.astype(np.uint64), keys, bits)
+def scatter(
+    ranks: NDArray[np.int64], rows: int, keys: NDArray[np.uint64], *, back: bool = False
+) -> NDArray[np.int64]:
+    """Each rank's row, under the permutation of `range(rows)` that its key selects. With `back`,
+    it is each row's rank."""
+    bits, step = max(1, (rows - 1).bit_length()), _restore if back else permute
+    values = step(ranks.astype(np.uint64), keys, bits)
     # Following a permutation's cycle until it is back in range permutes that range.
     outside = np.flatnonzero(values >= rows)
     while len(outside):
-        values[outside] = again = _permute(values[outside], keys[outside], bits)
+        values[outside] = again = step(values[outside], keys[outside], bits)
         outside = outside[again >= rows]
     return values.view(np.int64)
 
 
-def _permute(values: NDArray[np.uint64], keys: NDArray[np.uint64], bits: int) -> NDArray[np.uint64]:
+def permute(values: NDArray[np.uint64], keys: NDArray[np.uint64], bits: int) -> NDArray[np.uint64]:
+    """Scrambles words of so many bits, in place."""
     for turn, multiplier in enumerate(_MULTIPLIERS):
         values += keys >> np.uint64(12 * turn)
         values *= np.uint64(multiplier)
         values &= np.uint64((1 << bits) - 1)
         values ^= values >> np.uint64((bits + 1) // 2)
+    return values
+
+
+def _restore(values: NDArray[np.uint64], keys: NDArray[np.uint64], bits: int) -> NDArray[np.uint64]:
+    for turn, multiplier in reversed(list(enumerate(_MULTIPLIERS))):
+        values ^= values >> np.uint64((bits + 1) // 2)
+        values *= np.uint64(pow(multiplier, -1, 1 << 64))
+        values -= keys >> np.uint64(12 * turn)
+        values &= np.uint64((1 << bits) - 1)
     return values
 
 

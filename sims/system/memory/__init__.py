@@ -1,0 +1,1 @@
+"""The DRAM, its channels and the cache of the CPU."""

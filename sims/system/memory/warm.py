@@ -1,0 +1,78 @@
+"""Which rows a run finds in a cache that has long served the same generator.
+
+This is Che's approximation of LRU (Che, Tung and Wang, IEEE JSAC, 2002): a line stays for a
+fixed time after its last use, and that time is the one in which enough distinct lines are used to
+fill the cache. Time is counted in samples. When the run begins, the time since a row's last use is
+exponential, with the rate at which the generator draws that row.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearmem.host_driver.data.generators import TraceGenerator
+from nearmem.host_driver.data.types import Trace
+from nearmem.host_driver.data.zipf import permute, scatter
+from nearmem.models.machine.dram import BURST_BYTES
+from nearmem.models.tables import Ints, distinct
+
+_FOR_EVER = 2.0**60  # samples
+
+
+def warm_rows(
+    generator: TraceGenerator,
+    batches: Iterable[Trace],
+    row_bytes: Sequence[int],
+    cache_bytes: float,
+    state_bytes: Sequence[int] = (),
+) -> dict[int, Ints]:
+    """For each table, the rows that are still in the cache when `batches` first use their lines.
+
+    Each table's rows lie packed, and its optimizer's state is an array of its own. Batches are
+    taken only until the run has replaced all that the cache held.
+    """
+    # Ranks that lie within half a percent of each other are taken to be equally hot.
+    edges = np.unique(np.geomspace(1, generator.table_rows + 1, 4096).round())
+    counts, weights = np.diff(edges), ((edges[:-1] + edges[1:] - 1) / 2) ** -generator.alpha
+    rates = np.array(generator.bag_sizes) / (counts @ weights)  # of each table's hottest row
+    arrays = Counter([*zip(rates, row_bytes, strict=True), *zip(rates, state_bytes, strict=False)])
+
+    def used_bytes(samples: float) -> float:
+        total = 0.0
+        for (rate, size), number in arrays.items():
+            unused = counts @ np.exp(-rate * samples * weights) / generator.table_rows
+            sharing = 1 + (BURST_BYTES - math.gcd(size, BURST_BYTES)) / max(size, 1)  # rows a line
+            total += number * generator.table_rows * size * (1 - unused**sharing)
+        return total
+
+    stay = _FOR_EVER  # is found by bisecting its logarithm
+    for turn in range(16):
+        factor = 2 ** (40 / 2**turn)
+        stay = stay / factor if used_bytes(stay) > cache_bytes else min(stay * factor, _FOR_EVER)
+    found: list[list[Ints]] = [[np.arange(0)] for _ in row_bytes]
+    for batch in batches:
+        for table, bags in enumerate(batch.tables):
+            size, early = generator.bag_sizes[table], min(math.ceil(stay), len(batch))
+            rows, places = _sharing_lines(bags.indices[: early * size], row_bytes[table], bags.rows)
+            keys = np.broadcast_to(generator.keys[table], rows.shape)
+            ranks = scatter(rows, bags.rows, keys, back=True) if generator.alpha else rows
+            chance = permute(ranks.astype(np.uint64), ~keys[:1], 52) / 2**52
+            uses = rates[table] * (ranks + 1.0) ** -generator.alpha * (stay - places / size)
+            found[table].append(distinct(rows[np.log1p(-chance) > -uses]))
+        if (stay := stay - len(batch)) <= 0:
+            break
+    return {table: distinct(np.concatenate(parts)) for table, parts in enumerate(found)}
+
+
+def _sharing_lines(rows: Ints, row_bytes: int, limit: int) -> tuple[NDArray[np.int64], Ints]:
+    """The rows that lie in the lines of `rows`, and the place in `rows` that each comes from."""
+    if row_bytes % BURST_BYTES == 0:
+        return rows.astype(np.int64, copy=False), np.arange(len(rows))
+    firsts = rows * row_bytes // BURST_BYTES * BURST_BYTES // row_bytes
+    lasts = (((rows + 1) * row_bytes - 1) | (BURST_BYTES - 1)) // row_bytes
+    counts = np.minimum(lasts + 1, limit) - firsts
+    places = np.arange(len(rows)).repeat(counts)
+    return (firsts - counts.cumsum() + counts)[places] + np.arange(len(places)), places

@@ -1,0 +1,81 @@
+"""A cache that is preloaded by Che's approximation hits as often as one that was warmed by use."""
+
+from collections import OrderedDict
+from itertools import count
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nearmem.host_driver.data.generators import parse_generator
+from nearmem.host_driver.data.zipf import scatter
+from nearmem.sims.system.memory.warm import warm_rows
+
+LINES = 4096
+
+
+class Lru:
+    def __init__(self, row_bytes):
+        self.row_bytes, self.lines = row_bytes, OrderedDict()
+
+    def read(self, table, rows):
+        """Gives whether each line was a hit."""
+        size, hits = self.row_bytes[table], []
+        for row in rows.tolist():
+            for line in range(row * size // 64, ((row + 1) * size - 1) // 64 + 1):
+                hits.append(self.lines.pop((table, line), False))
+                self.lines[table, line] = True
+                if len(self.lines) > LINES:
+                    self.lines.popitem(last=False)
+        return hits
+
+    def hit_rate(self, batches):
+        tables = (each for batch in batches for each in enumerate(batch.tables))
+        return np.mean([hit for table, bags in tables for hit in self.read(table, bags.indices)])
+
+
+@pytest.mark.parametrize(
+    ("spec", "row_bytes"),
+    [
+        ("zipf:alpha=0,rows=3000,tables=2,bag=8", [64, 128]),
+        ("zipf:alpha=0.9,rows=1e5,tables=2,bag=8", [128, 128]),
+        ("zipf:alpha=1.2,rows=1e9,bag=16", [256]),
+        ("zipf:alpha=0.6,rows=4e4,bag=16", [16]),
+        ("zipf:alpha=0.3,rows=8000,bag=16", [72]),
+        ("mlperf:rows=2000", [64] * 26),
+    ],
+)
+@pytest.mark.parametrize("lookups", [1500, 6000])
+def test_a_preloaded_cache_hits_as_often_as_one_that_has_long_been_in_use(spec, row_bytes, lookups):
+    generator = parse_generator(spec, seed=1)
+    per_step = sum(generator.bag_sizes)
+    batches = [generator.batch(step, 1) for step in range(lookups // per_step)]
+    used, preloaded, cold = Lru(row_bytes), Lru(row_bytes), Lru(row_bytes)
+    used.hit_rate(generator.batch(10**6 + step, 4) for step in range(8000 // per_step))
+    for table, rows in warm_rows(generator, batches, row_bytes, 64 * LINES).items():
+        preloaded.read(table, rows)
+    expected = used.hit_rate(batches)
+    assert preloaded.hit_rate(batches) == pytest.approx(expected, abs=0.03)
+    assert cold.hit_rate(batches) < expected - 0.03
+
+
+def test_tables_that_fit_are_held_whole_unless_their_state_takes_the_room():
+    generator = parse_generator("zipf:rows=1000,bag=8")
+    trace = generator.trace()
+    used = np.unique(trace.tables[0].indices)
+    assert np.array_equal(warm_rows(generator, [trace], [64], 64_000)[0], used)
+    assert len(warm_rows(generator, [trace], [64], 64_000, [128])[0]) < len(used) / 2
+    assert not len(warm_rows(generator, [trace], [64], 0)[0])
+
+
+def test_an_endless_run_is_followed_only_until_it_has_refilled_the_cache():
+    generator, steps = parse_generator("zipf:alpha=0,rows=1e9,bag=10"), count()
+    warm_rows(generator, (generator.batch(step, 10) for step in steps), [64], 64 * 950)
+    assert next(steps) == 10
+
+
+@given(st.integers(1, 2**40), st.integers(0, 2**64 - 1))
+def test_a_row_leads_back_to_its_rank(rows, key):
+    ranks, keys = np.linspace(0, rows - 1, 50).astype(np.int64), np.full(50, key, np.uint64)
+    assert np.array_equal(scatter(scatter(ranks, rows, keys), rows, keys, back=True), ranks)
