@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from nearmem.host_driver import progress
 from nearmem.host_driver.checkpoint import Checkpoint
@@ -60,6 +60,9 @@ class Setup:
     def verifies(self) -> bool:
         """Whether there are numbers from RTL to compare with the reference."""
         return self.verify and self.engine != "model"
+
+    def with_ranks(self, ranks: int | None) -> Self:
+        return replace(self, machine=self.machine.with_ranks(ranks))
 
     def parts(self, block: str, *surroundings: str) -> Parts:
         if self.engine == "model":

@@ -5,11 +5,13 @@ from typing import Self
 
 from pydantic import model_validator
 
+from nearmem.models import arguments
+from nearmem.models.errors import InputError
 from nearmem.models.machine.cxl import CxlConfig
 from nearmem.models.machine.device import DeviceConfig
 from nearmem.models.machine.dma import DmaConfig
 from nearmem.models.machine.dpu import DpuConfig
-from nearmem.models.machine.dram import DramConfig
+from nearmem.models.machine.dram import MAX_RANKS, DramConfig
 from nearmem.models.machine.energy import EnergyConfig
 from nearmem.models.machine.host import HostConfig
 from nearmem.models.machine.pcie import PcieConfig
@@ -47,6 +49,28 @@ class Machine(Section):
         """The machine's own ranks, which are the default of `--ranks`."""
         step = self.dram.channels * self.pool.ranks_per_unit
         return math.ceil(self.dram.ranks / step) * step
+
+    def with_ranks(self, ranks: int | None) -> Self:
+        """This machine with so many ranks, on as many of its channels as they fill evenly."""
+        if ranks is None:
+            return self
+        ranks, per_unit = arguments.whole("ranks", ranks, 1, MAX_RANKS), self.pool.ranks_per_unit
+        if ranks % per_unit:
+            raise InputError(
+                f"{ranks} ranks: expected a multiple of {per_unit}, which is pool.ranks_per_unit"
+            )
+        channels = max(n for n in range(1, self.dram.channels + 1) if ranks % (n * per_unit) == 0)
+        dram = self.dram.model_copy(update={"ranks": ranks, "channels": channels})
+        return self.model_validate({**dict(self), "dram": dram})
+
+    def channels_remark(self, ranks: int | None) -> list[str]:
+        """A sentence if so many ranks leave some of the channels empty, or else none."""
+        if (used := self.with_ranks(ranks).dram.channels) == self.dram.channels:
+            return []
+        return [
+            f"With {ranks} rank{'s' * (ranks != 1)}, spread evenly, the host and the units have "
+            f"only {used} of the machine's {self.dram.channels} memory channels."
+        ]
 
     def capacity_remark(self, table_bytes: float, ranks: int | None = None) -> list[str]:
         """A sentence for the verdict if the tables do not fit in host memory, or else none.

@@ -35,7 +35,7 @@ def bench_dram(
         raise InputError(
             f"rows of {row_bytes} B: expected a multiple of {BURST_BYTES}, up to {_MAX_ROW_BYTES}"
         )
-    machine = load_machine(setup.machine, {"host.cache_mb": 0})
+    machine = load_machine(setup.machine, {"host.cache_mb": 0}).with_ranks(ranks)
     memory = HostMemory(machine, ranks, bursts_in_flight=in_flight)
     rows = max(int(ranks * machine.dram.rank_gib * 2**30) // row_bytes, 1)
     chosen = np.random.default_rng(setup.seed).integers(
@@ -67,4 +67,5 @@ def bench_dram(
     verdict = f"Random {row_bytes} B rows get {gb_per_s:.1f} GB/s, which is {percent:.1f}% of peak."
     if machine.cxl.enabled:
         verdict += f" The CXL link carries at most {machine.cxl.gb_per_s:g} GB/s each way."
-    return Result(command="bench dram", config=config, runs=[run], verdict=verdict)
+    remarks = setup.machine.channels_remark(ranks)
+    return Result(command="bench dram", config=config, runs=[run], verdict=verdict, remarks=remarks)

@@ -36,9 +36,8 @@ def allocate_pool(
     ranks: int = 1, *, machine: MachineSource = None, engine: str = "rtl"
 ) -> PoolUnits:
     """The pooling units of `ranks` ranks. Use `allocate`, `write_rows`, `submit` and `wait`."""
-    return open_pool(
-        Setup(machine=load_machine(machine), engine=engine), arguments.whole("ranks", ranks)
-    )
+    setup = Setup(machine=load_machine(machine), engine=engine).with_ranks(ranks)
+    return open_pool(setup, setup.machine.ranks)
 
 
 def allocate_dma(

@@ -17,7 +17,6 @@ from nearmem.host_driver.embedding.store import Training
 from nearmem.models import arguments
 from nearmem.models.learners import LEARNERS
 from nearmem.models.learners.base import Ints, Learner, Options
-from nearmem.models.machine.dram import MAX_RANKS
 from nearmem.sims.experiments.embed import arrays, summary
 from nearmem.sims.experiments.embed.data import (
     build_learner,
@@ -50,9 +49,10 @@ _PROFILED_STEPS = range(2**30, 2**30 + 32)
 
 def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None) -> Result:
     """`data` and `test` are what a reader gave, a TraceGenerator, or what an own learner takes."""
+    given, setup = setup, setup.with_ranks(settings.ranks)
     machine, policies = setup.machine, policy_classes(settings.policies)
     made, optimizer = variants(policies, settings.host_memory), find_optimizer(settings.optimizer)
-    ranks = arguments.optional_whole("ranks", settings.ranks, 1, MAX_RANKS) or machine.ranks
+    ranks = machine.ranks
     sizes = {name: getattr(settings, name) for name in ("devices", "batch", "dim", "steps", "rate")}
     options = Options(**sizes, seed=setup.seed, is_adaptive=optimizer.state_size(1) > 0)
     new_learner = partial(build_learner, learner_class(settings.learner, data), data, test, options)
@@ -78,17 +78,18 @@ def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None
             continue
         memory = f"{variant.memory} of {ranks} ranks" if variant.is_pooled else "plain"
         code = variant.policy, type(learner), optimizer
-        checkpoint = setup.checkpoint(variant.name, {**identity, "host_memory": memory}, code=code)
+        checkpoint = given.checkpoint(variant.name, {**identity, "host_memory": memory}, code=code)
         # A user's learner may keep state, which must not carry over from one run to the next.
         own = learner if type(learner) in LEARNERS.values() else new_learner()
         runs.append(_run(stores, variant, own, checkpoint, remarks))
 
     described = {"description": getattr(data, "description", None)}
-    config = setup.config(**job, policy=[each.name for each in policies], **described)
+    config = given.config(**job, policy=[each.name for each in policies], **described)
     config |= {
         "host_memory": arguments.choices("host memory", settings.host_memory, HOST_MEMORIES),
         "ranks": ranks,
     }
+    remarks += given.machine.channels_remark(settings.ranks)
     has_peers = machine.device.peer_to_peer or learner.devices == 1
     if any(issubclass(policy, FlushPolicy) for policy in policies):
         remarks += machine.capacity_remark(stores.table_bytes, ranks)

@@ -38,6 +38,7 @@ def pool_matrix(
             "none; use 'auto', or compare_pooling on a trace"
         )
     assert job.dim
+    setup = setup.with_ranks(job.ranks)
     machine, stopwatch = setup.machine, Stopwatch()
     asked = bags if fused else replace(bags, offsets=np.arange(len(bags.indices) + 1))
     demands = [Demand(Shape(max(bags.rows, 1), job.dim, job.row_format), asked, len(asked))]

@@ -89,6 +89,7 @@ def run_pool(
     setup: Setup,
     reading: ReadOptions | None = None,
 ) -> Result:
+    given, setup = setup, setup.with_ranks(job.ranks)
     machine = setup.machine
     units = job.units_on(machine)
     trace = read_trace(source, reading, setup.seed)
@@ -119,10 +120,14 @@ def run_pool(
     }
     return Result(
         command="pool",
-        config=setup.config(**named, **job.config(trace, machine)),
+        config=given.config(**named, **job.config(trace, machine)),
         runs=[host, near],
         verdict=verdict(host, near, job, layouts, machine),
-        remarks=[*remarks(job, demands, machine, Arrivals.of(trace, job, setup.seed)), *doubts],
+        remarks=[
+            *given.machine.channels_remark(job.ranks),
+            *remarks(job, demands, machine, Arrivals.of(trace, job, setup.seed)),
+            *doubts,
+        ],
     )
 
 

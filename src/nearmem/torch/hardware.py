@@ -14,7 +14,6 @@ from nearmem.host_driver.blocks.dma.api import MAX_DEVICES
 from nearmem.host_driver.embedding.store import Tuning
 from nearmem.models import arguments
 from nearmem.models.errors import InputError
-from nearmem.models.machine.dram import MAX_RANKS
 from nearmem.models.machine.files import MachineSource, load_machine
 from nearmem.models.text import printable, unknown
 from nearmem.sims.experiments.embed import summary
@@ -37,10 +36,12 @@ _NAMED_RATE = 0.01
 class Hardware:
     """A model's tables on the simulated machine. `offload` makes one."""
 
-    def __init__(self, session: Session, weights: list[Weight], lr: float | None) -> None:
+    def __init__(
+        self, session: Session, weights: list[Weight], lr: float | None, remarks: list[str]
+    ) -> None:
         self.lr = lr
         """The learning rate of a named rule's next step. A schedule may set it."""
-        self._session, self._weights = session, weights
+        self._session, self._weights, self._remarks = session, weights, remarks
         self._is_open, self._was_stepped = True, False
         self._final: tuple[Run, list[str]] | None = None
 
@@ -151,7 +152,7 @@ class Hardware:
         with self._session.working():
             run = self._session.describe()
             run.tables[roles.TITLE] = roles.rows(self._weights, self._session.roles)
-            return run, self._session.remarks() + self._surprises()
+            return run, self._remarks + self._session.remarks() + self._surprises()
 
     def _surprises(self) -> list[str]:
         """What a user who looks only at the time should still be told."""
@@ -255,11 +256,11 @@ def offload(
         else:
             weight.left_out = weight.unfit
     tuning = Tuning(lookahead=lookahead, backlog=backlog, chunk_kib=chunk_kib)
-    ranks = arguments.optional_whole("ranks", ranks, 1, MAX_RANKS) or setup.machine.ranks
-    settings = Settings(model, variant, setup, tuning, devices, ranks)
+    remarks, setup = setup.machine.channels_remark(ranks), setup.with_ranks(ranks)
+    settings = Settings(model, variant, setup, tuning, devices, setup.machine.ranks)
     kind = DeviceSession if variant.policy else LocalSession
     session = kind(taken(weights, tables, needs_all=bool(named)), named, settings)
-    hardware = Hardware(session, weights, lr)
+    hardware = Hardware(session, weights, lr, remarks)
     try:
         with session.following():
             yield hardware

@@ -60,6 +60,24 @@ def test_the_machines_ranks_fill_its_channels_evenly():
     assert load_machine("server", {"dram.channels": 12, "pool.ranks_per_unit": 2}).ranks == 48
 
 
+@pytest.mark.parametrize(("ranks", "channels"), [(1, 1), (8, 8), (24, 12), (17, 1), (64, 16)])
+def test_ranks_take_the_channels_that_they_fill_evenly(ranks, channels):
+    server = load_machine("server")
+    expected = load_machine("server", {"dram.ranks": ranks, "dram.channels": channels})
+    assert server.with_ranks(ranks) == expected
+    said = [f"only {channels} of the machine's 16 " in x for x in server.channels_remark(ranks)]
+    assert said == [True] * (channels < 16)
+
+
+@given(st.integers(1, 64), st.integers(1, 4), st.integers(1, 64))
+def test_any_whole_number_of_units_can_be_had(channels, per_unit, units):
+    keys = {"dram.channels": channels, "pool.ranks_per_unit": per_unit}
+    machine = load_machine(keys).with_ranks(units * per_unit)
+    assert machine.dram.units(machine.ranks, per_unit) == units
+    assert machine.dram.channels <= channels
+    assert (machine.dram.channels == channels) == (units % channels == 0)
+
+
 @pytest.mark.parametrize(
     ("machine", "ranks", "fits_gib", "words"),
     [

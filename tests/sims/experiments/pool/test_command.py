@@ -175,8 +175,8 @@ def test_a_long_run_is_announced(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("zipf --ranks 3 --set dram.channels=2", "expected a multiple of 2"),
-        ("zipf --ranks 1000", "expected 1 to 256"),
+        ("zipf --ranks 3 --set pool.ranks_per_unit=2", "expected a multiple of 2"),
+        ("zipf --ranks 1000", "from 1 to 256"),
         ("zipf --dim 5000", "from 1 to 4,096"),
         ("zipf --placement colum", "did you mean 'column'"),
         ("zipf --train --mode max", "training needs mode sum or mean"),
