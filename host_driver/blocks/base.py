@@ -39,10 +39,10 @@ class Block(ABC, Generic[Values]):
     bus: Bus | None = None
     """The way to the RTL or to the board. A model has none."""
 
-    def __init__(self, first_ticket: int = 0) -> None:
+    def __init__(self) -> None:
         self.outstanding = 0
         """The number of tickets that `wait` has yet to answer."""
-        self._tickets = itertools.count(first_ticket)
+        self._tickets = itertools.count()
         self._completions: list[Completion[Values]] = []
         self._failures: deque[DeviceError] = deque()
 

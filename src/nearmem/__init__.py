@@ -3,10 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from nearmem import compatibility
-
-compatibility.install()
-
 # Each name loads its module at first use, so that `nearmem --help` starts at once.
 _HOMES = {
     "DeviceError": "nearmem.models.errors",

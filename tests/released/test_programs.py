@@ -1,4 +1,4 @@
-"""Programs written against the first release run unchanged.
+"""Programs written against the first release run after the changelog's upgrade steps.
 
 `programs/` holds the Python of that release's manual, and `stored/` its example classes.
 """

@@ -226,12 +226,6 @@ class Dma(Block[None]):
         """An engine's own counters. A model has none."""
         return {}
 
-    def wait_any(self, deadline_ps: int | None = None) -> list[int]:
-        """The first release's form of `wait`, which gives tickets."""
-        if deadline_ps is None and not self.outstanding:
-            raise DeviceError("waiting for a DMA transfer, but none is outstanding")
-        return [done.ticket for done in self.wait(deadline_ps)]
-
     def _finish(self, ticket: int, faults: int = 0) -> None:
         """Notes the completion of one of a ticket's descriptors."""
         if faults:

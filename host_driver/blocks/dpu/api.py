@@ -93,7 +93,7 @@ class Dpus(Block[Launch]):
     """
 
     def __init__(self, config: DpuConfig, count: int) -> None:
-        super().__init__(first_ticket=1)
+        super().__init__()
         self.config, self.count = config, checked_count(count)
         self.account = Account()
         self.timeline = Timeline()
@@ -264,14 +264,6 @@ class Dpus(Block[Launch]):
 
     def advance(self, duration_ps: int) -> None:
         self._book("host", arguments.whole("duration_ps", duration_ps, 0))
-
-    def wait_any(self, deadline_ps: int | None = None) -> Launch | None:
-        """The first release's form of `wait`. It also called `now_ps` `now`, and `advance`
-        `host_work`."""
-        done = self.wait(deadline_ps if self.outstanding else None)
-        return done[0].values if done else None
-
-    now, host_work = now_ps, advance
 
     def _collect(self) -> None:
         if not self._running:

@@ -23,7 +23,7 @@ from nearmem.hdl.pool.interface import (
     chunks,
     row_bursts,
 )
-from nearmem.host_driver.blocks.base import Block, Completion
+from nearmem.host_driver.blocks.base import Block
 from nearmem.models.errors import InputError
 from nearmem.models.machine.dram import BURST_BYTES
 from nearmem.models.machine.pool import PoolConfig
@@ -292,10 +292,6 @@ class PoolUnits(Block[Pooled]):
     @abstractmethod
     def submit(self, job: Job) -> int:
         """Queues a job, without limit, and returns its ticket. The arrays may then be reused."""
-
-    def wait_any(self, deadline_ps: int | None = None) -> list[Completion[Pooled]]:
-        """The first release's form of `wait`, which returns at once if nothing is outstanding."""
-        return self.wait(deadline_ps) if self.outstanding or deadline_ps is not None else []
 
     def remarks(self) -> list[str]:
         """Sentences for the result of a run, if there is reason to doubt the times so far."""

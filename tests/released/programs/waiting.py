@@ -2,41 +2,36 @@ import numpy as np
 import pytest
 
 import nearmem
-from nearmem.host_driver.blocks.dma import HOST
-from nearmem.host_driver.blocks.pool import Update
+from nearmem import HOST, Update
 from nearmem.host_driver.data import parse_generator
-from nearmem.host_driver.frugal.policies.flushing import Frugal
-from nearmem.sims.dma import open_dma
-from nearmem.sims.pool import open_pool
-from nearmem.sims.setup import Setup
+from nearmem.host_driver.embedding.frugal.policies.flushing import Frugal
 
 with nearmem.allocate_dpus(1) as dpus:
     dpus.load("examples/histogram.c")
     with pytest.raises(nearmem.InputError):
-        dpus.wait_any()
-    assert dpus.submit() == 1
-    dpus.host_work(1000)
-    assert dpus.wait_any(dpus.now + 1000) is None
-    assert dpus.wait_any().counters["instructions"] > 0
+        dpus.wait()
+    assert dpus.submit() == 0
+    dpus.advance(1000)
+    assert dpus.wait(dpus.now_ps + 1000) == []
+    assert dpus.wait()[0].values.counters["instructions"] > 0
 
 for engine in ("rtl", "model"):
-    with open_dma(Setup(engine=engine), devices=1) as sim:
-        with pytest.raises(nearmem.DeviceError):
-            sim.dma.wait_any()
-        sim.dma.submit(0, sim.dma.allocate(HOST, 1, 8), sim.dma.allocate(0, 1, 8))
-        assert sim.dma.wait_any(1000) == []
-        sim.dma.drain()
-        assert bool(sim.rtl_cycles) == bool(sim.rtl_parts) == (engine == "rtl")
+    with nearmem.allocate_dma(devices=1, engine=engine) as dma:
+        with pytest.raises(nearmem.InputError):
+            dma.wait()
+        dma.submit(0, dma.allocate(HOST, 1, 8), dma.allocate(0, 1, 8))
+        assert dma.wait(1000) == []
+        dma.drain()
+        assert bool(dma.rtl_cycles) == (engine == "rtl")
 
-    with open_pool(Setup(engine=engine), ranks=1) as sim:
-        table, ones = sim.units.allocate(0, rows=4, dim=16), np.ones((1, 16), np.float32)
+    with nearmem.allocate_pool(ranks=1, engine=engine) as units:
+        table, ones = units.allocate(0, rows=4, dim=16), np.ones((1, 16), np.float32)
         bags = np.array([3]), np.array([0, 1])
-        ticket = sim.units.submit(Update(table, *bags, gradients=ones, learning_rate=0.5))
-        assert [done.ticket for done in sim.units.wait_any()] == [ticket]
-        assert sim.units.wait_any() == []
-        assert (sim.units.read_rows(table, [3]) == -0.5).all()
-        assert len(sim.counters()) == 1
-        assert "DRAM" in sim.modelled_parts
+        ticket = units.submit(Update(table, *bags, gradients=ones, learning_rate=0.5))
+        assert [done.ticket for done in units.wait()] == [ticket]
+        assert units.drain() == []
+        assert (units.read_rows(table, [3]) == -0.5).all()
+        assert len([units.counters(n) for n in range(units.units)]) == 1
 
 (run,) = nearmem.train_embeddings(parse_generator("zipf:rows=99", 0), policy=Frugal, steps=1)
 assert run.verified

@@ -7,7 +7,7 @@ from nearmem.hdl.dma.interface import DEVICE_ADDRESS_BITS, PEER_WINDOW, SEQUENCE
 from nearmem.host_driver.blocks.dma import api
 from nearmem.host_driver.blocks.dma.api import HOST, Rows, TransferError
 from nearmem.host_driver.blocks.dma.driver import RING_ENTRIES
-from nearmem.models.errors import DeviceError, InputError
+from nearmem.models.errors import InputError
 from tests.sims.blocks.dma.traffic import run_random
 
 
@@ -46,10 +46,7 @@ def test_a_queue_finishes_in_order_however_many_wait(simulate, engine, transfers
     host, device = (dma.allocate(place, transfers, 4) for place in (HOST, 0))
     dma.write(host, np.arange(transfers, dtype=np.uint32))
     tickets = [dma.submit(0, host[n : n + 1], device[n : n + 1]) for n in range(transfers)]
-    finished = []
-    while dma.outstanding:
-        finished += dma.wait_any()
-    assert finished == tickets
+    assert [done.ticket for done in dma.drain()] == tickets
     assert dma.read(device).view(np.uint32).ravel().tolist() == [*range(transfers)]
 
 
@@ -85,11 +82,11 @@ def test_a_transfer_of_no_rows_finishes(simulate, engine):
 def test_a_deadline_comes_first(simulate, engine):
     dma = simulate(engine)
     ticket = dma.submit(0, dma.allocate(HOST, 1, 8), dma.allocate(0, 1, 8))
-    assert (dma.wait_any(1000), dma.now_ps) == ([], 1000)
+    assert (dma.wait(1000), dma.now_ps) == ([], 1000)
     dma.advance(10**9)
-    assert (dma.wait_any(), dma.now_ps) == ([ticket], 10**9 + 1000)
-    with pytest.raises(DeviceError, match="none is outstanding"):
-        dma.wait_any()
+    assert ([done.ticket for done in dma.wait()], dma.now_ps) == ([ticket], 10**9 + 1000)
+    with pytest.raises(InputError, match="nothing to wait for"):
+        dma.wait()
 
 
 def test_a_failed_transfer_is_named_and_the_others_finish(simulate):
@@ -99,9 +96,9 @@ def test_a_failed_transfer_is_named_and_the_others_finish(simulate):
     tickets = [dma.submit(0, source, device) for source in (host, nowhere, host)]
     dma.advance(10**7)
     with pytest.raises(TransferError, match="DMA transfer 1 failed: error completion") as caught:
-        dma.wait_any()
+        dma.wait()
     assert caught.value.faults == Fault.ERROR_COMPLETION
-    assert dma.wait_any() == tickets[::2]
+    assert [done.ticket for done in dma.wait()] == tickets[::2]
 
 
 def test_a_timeout_that_a_healthy_link_could_miss_is_refused(simulate, engine):

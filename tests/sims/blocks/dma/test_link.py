@@ -100,7 +100,5 @@ def test_the_background_gets_one_request_in_sixteen(simulate, engine, step):
     ends = dma.allocate(HOST, 4096, 128)[order], dma.allocate(0, 4096, 128)
     urgent = [dma.submit(0, *ends[::step]) for _ in range(6)]
     patient = dma.submit(0, *(end[:1152] for end in ends[::step]), background=True)
-    finished = []
-    while dma.outstanding:
-        finished += dma.wait_any()
+    finished = [done.ticket for done in dma.drain()]
     assert finished == [*urgent[:4], patient, *urgent[4:]]

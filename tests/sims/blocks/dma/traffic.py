@@ -37,8 +37,8 @@ def run_random(dma, seed, transfers, most_bytes=8000):
             ticket, *outcome = start_random(dma, rng, most_bytes)
             due[ticket] = outcome
             transfers -= 1
-        for ticket in dma.wait_any(dma.now_ps + int(rng.integers(3_000_000))):
-            whole, expected = due.pop(ticket)
+        for done in dma.wait(dma.now_ps + int(rng.integers(3_000_000))):
+            whole, expected = due.pop(done.ticket)
             np.testing.assert_array_equal(dma.read(whole), expected)
-            times.append((ticket, dma.now_ps))
+            times.append((done.ticket, dma.now_ps))
     return times
