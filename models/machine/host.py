@@ -35,7 +35,9 @@ class HostConfig(Section):
     """Misses of 64 B that one thread keeps in flight, so that each takes memory_latency_ns
     divided by this. Assumed."""
     memory_efficiency: float = Field(1, ge=0.01, le=1)
-    """Share of an ideal controller's rate that the CPU's own memory controllers reach."""
+    """Share of an ideal controller's rate that the CPU's own memory controllers reach in reads."""
+    write_efficiency: float = Field(1, ge=0.01, le=1)
+    """The same share for writes."""
     pack_ns: float = Field(2, ge=0, le=1e6)
     """One thread's time to put one index into a pooling unit's packet. Assumed."""
     count_ns: float = Field(4, ge=0, le=1e6)

@@ -1,0 +1,168 @@
+"""Everything that a run counts, and the one table of what each costs in time and in energy."""
+
+from enum import Enum, StrEnum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+from nearmem.models.machine import Machine
+from nearmem.models.machine.dram import BURST_BYTES
+from nearmem.models.timing.dma.link import ps_per_byte
+from nearmem.models.units import PS_PER_NS, period_ps
+
+PICO, NANO, MILLI = 1e-12, 1e-9, 1e-3
+
+
+class Part(Enum):
+    """What can be busy, by the words that name it as a bottleneck."""
+
+    RANKS = "the ranks' own DRAM"
+    OPENING = "the DRAM's time to open rows"
+    CHANNELS = "the memory channels"
+    CXL_DOWN = "the CXL link to the expander"
+    CXL_UP = "the CXL link to the host"
+    PLAIN_MEMORY = "the bandwidth of host memory"
+    LANES = "the units' lanes"
+    THREADS = "the host's threads"
+    CACHE = "the bandwidth of the host's cache"
+    PCIE_OUT = "the links' bandwidth from the devices"
+    PCIE_IN = "the links' bandwidth to the devices"
+    DEVICES = "the devices' compute"
+
+
+class Event(StrEnum):
+    """A checkpoint stores counts by these names."""
+
+    # The CPU and the DMA engines in the DRAM, or in a plain memory that is not that DRAM.
+    HOST_READ_BYTE = auto()
+    HOST_WRITTEN_BYTE = auto()
+    ACTIVATE = auto()
+    PLAIN_READ_BYTE = auto()
+    PLAIN_WRITTEN_BYTE = auto()
+    PLAIN_ACTIVATE = auto()
+
+    UNIT_READ_BYTE = auto()
+    UNIT_WRITTEN_BYTE = auto()
+    COMMAND_BYTE = auto()
+    RESULT_BYTE = auto()
+    UNIT_ADD = auto()
+    UNIT_MULTIPLY = auto()
+    UNIT_CACHE_BURST = auto()
+    LANE_CYCLE = auto()
+    ADDER_WAIT_CYCLE = auto()
+
+    HIT_BYTE = auto()
+    MISSED_BYTE = auto()
+    STORED_BYTE = auto()
+    ADDED_BYTE = auto()
+    APPLIED_BYTE = auto()
+    JOINED_BYTE = auto()
+    PACKED_KEY = auto()
+    COUNTED_KEY = auto()
+    SORTED_KEY = auto()
+    QUEUE_OPERATION = auto()
+
+    PCIE_OUT_BYTE = auto()
+    PCIE_IN_BYTE = auto()
+    COMPUTE_PS = auto()
+
+
+class Cost(NamedTuple):
+    """What one event costs one part. Either half may be left out."""
+
+    part: Part | None = None
+    time_ps: float = 0
+    """At the peak rate of one member of the part, such as one channel or one thread."""
+    energy: str = ""
+    """Its key in a run's `energy_parts_j`."""
+    energy_j: float = 0
+    doing: str = ""
+    """What the part is then doing, if it can do several things."""
+
+
+@lru_cache(maxsize=8)
+def costs(machine: Machine) -> dict[Event, list[Cost]]:
+    return _memory(machine) | _units(machine) | _cpu(machine) | _devices(machine)
+
+
+def _byte_j(pj_per_bit: float) -> float:
+    return 8 * pj_per_bit * PICO
+
+
+def _memory(machine: Machine) -> dict[Event, list[Cost]]:
+    dram, energy, byte_ps = machine.dram, machine.energy, machine.dram.burst_ps / BURST_BYTES
+    read = Cost(Part.RANKS, byte_ps, "dram_read", _byte_j(energy.dram_read_pj_per_bit))
+    write = Cost(Part.RANKS, byte_ps, "dram_write", _byte_j(energy.dram_write_pj_per_bit))
+    window_ps = dram.t_faw * dram.cycle_ps / machine.pool.ranks_per_unit  # for four activates
+    activate = Cost(Part.OPENING, window_ps / 4, "dram_activate", energy.dram_activate_nj * NANO)
+    channel = Cost(Part.CHANNELS, byte_ps, "channel", _byte_j(energy.channel_pj_per_bit))
+    link = machine.cxl.busy_ps(1, 0), "cxl", _byte_j(energy.cxl_pj_per_bit) * machine.cxl.enabled
+    down, up = [channel, Cost(Part.CXL_DOWN, *link)], [channel, Cost(Part.CXL_UP, *link)]
+    hop = Cost(energy="pool_hop", energy_j=_byte_j(energy.pool_hop_pj_per_bit))
+    plain = channel._replace(
+        part=Part.PLAIN_MEMORY, time_ps=PS_PER_NS / machine.host.memory_gb_per_s
+    )
+    return {
+        Event.HOST_READ_BYTE: [read, *up],
+        Event.HOST_WRITTEN_BYTE: [write, *down],
+        Event.ACTIVATE: [activate],
+        Event.PLAIN_READ_BYTE: [read._replace(part=None), plain],
+        Event.PLAIN_WRITTEN_BYTE: [write._replace(part=None), plain],
+        Event.PLAIN_ACTIVATE: [activate._replace(part=None)],
+        Event.UNIT_READ_BYTE: [read, hop],
+        Event.UNIT_WRITTEN_BYTE: [write, hop],
+        Event.COMMAND_BYTE: down,
+        Event.RESULT_BYTE: up,
+    }
+
+
+def _units(machine: Machine) -> dict[Event, list[Cost]]:
+    """The lanes' cycles are the time of the arithmetic and of the cache's hits."""
+    energy, cycle = machine.energy, Cost(Part.LANES, period_ps(machine.pool.clock_mhz))
+    waiting = "waiting for the adders, as one long bag, hot row or int8 row makes them"
+    return {
+        Event.UNIT_ADD: [Cost(None, 0, "pool_arithmetic", energy.pool_add_pj * PICO)],
+        Event.UNIT_MULTIPLY: [Cost(None, 0, "pool_arithmetic", energy.pool_multiply_pj * PICO)],
+        Event.UNIT_CACHE_BURST: [Cost(None, 0, "pool_cache", energy.pool_cache_pj * PICO)],
+        Event.LANE_CYCLE: [cycle],
+        Event.ADDER_WAIT_CYCLE: [cycle._replace(doing=waiting)],
+    }
+
+
+def _cpu(machine: Machine) -> dict[Event, list[Cost]]:
+    host, energy = machine.host, machine.energy
+
+    def thread(time_ns: float, doing: str) -> Cost:
+        energy_j = time_ns * NANO * energy.host_thread_w
+        return Cost(Part.THREADS, time_ns * PS_PER_NS, "host_cpu", energy_j, doing)
+
+    cache_j = _byte_j(energy.host_cache_pj_per_bit)
+    cache = Cost(Part.CACHE, PS_PER_NS / host.cache_gb_per_s, "host_cache", cache_j)
+    hit_ns, add_ns = 1 / host.thread_gb_per_s, host.add_128b_ns / 128
+    latency_ns = host.memory_latency_ns + machine.cxl.round_trip_ps / PS_PER_NS
+    miss_ns = max(latency_ns / host.lines_in_flight / BURST_BYTES, hit_ns)
+    return {
+        Event.HIT_BYTE: [thread(hit_ns, "reading the cache"), cache],
+        Event.MISSED_BYTE: [thread(miss_ns, "waiting for their reads from memory"), cache],
+        Event.STORED_BYTE: [thread(hit_ns, "writing commands"), cache],
+        Event.ADDED_BYTE: [thread(add_ns, "adding gradients")],
+        Event.APPLIED_BYTE: [thread(host.apply_128b_ns / 128, "applying updates"), cache],
+        Event.JOINED_BYTE: [thread(hit_ns + add_ns, "joining partial sums"), cache],
+        Event.PACKED_KEY: [thread(host.pack_ns, "packing commands")],
+        Event.COUNTED_KEY: [thread(host.count_ns, "counting the uses of rows")],
+        Event.SORTED_KEY: [thread(host.sort_ns, "sorting indices")],
+        Event.QUEUE_OPERATION: [thread(host.queue_op_ns, "keeping the scheduler's queue")],
+    }
+
+
+def _devices(machine: Machine) -> dict[Event, list[Cost]]:
+    energy = machine.energy
+    byte = ps_per_byte(machine.pcie), "pcie", _byte_j(energy.pcie_pj_per_bit)
+    return {
+        Event.PCIE_OUT_BYTE: [Cost(Part.PCIE_OUT, *byte)],
+        Event.PCIE_IN_BYTE: [Cost(Part.PCIE_IN, *byte)],
+        # A device is charged as idle for the whole run, and this takes that back.
+        Event.COMPUTE_PS: [
+            Cost(Part.DEVICES, 1, "gpu_compute", energy.gpu_busy_w * PICO),
+            Cost(None, 0, "gpu_idle", -energy.gpu_idle_w * PICO),
+        ],
+    }

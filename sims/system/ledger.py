@@ -1,0 +1,116 @@
+"""The counts of what each part did in a run. Its energy, bound and bottleneck follow from them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from nearmem.models.machine import Machine
+from nearmem.models.units import PS_PER_S
+from nearmem.sims.system.events import MILLI, NANO, Event, Part, costs
+
+Counts = Counter[tuple[Event, int | None]]
+"""By event, and by the unit, device or DPU that it concerns. None spreads it evenly over all."""
+
+# Refreshes, gaps on a bus and packets' headers keep these parts from ever being quite full.
+_FULL = dict.fromkeys([Part.RANKS, Part.OPENING, Part.CHANNELS, Part.PCIE_IN, Part.PCIE_OUT], 0.85)
+_UNEVEN = 1.3
+
+
+@dataclass
+class Ledger:
+    """The numbers of `ranks`, `units` and `devices` are those that are powered during the run."""
+
+    machine: Machine
+    ranks: int = 0
+    units: int = 0
+    devices: int = 0
+    counts: Counts = field(default_factory=Counter)
+
+    def add(self, event: Event, count: float, member: int | None = None) -> None:
+        self.counts[event, member] += round(count)
+
+    def total(self, *events: Event) -> int:
+        return sum(count for (event, _), count in self.counts.items() if event in events)
+
+    def members(self, part: Part) -> int:
+        """How many of this part work side by side."""
+        machine = self.machine
+        buses = self.ranks // machine.pool.ranks_per_unit
+        counts = {Part.CHANNELS: machine.dram.channels, Part.THREADS: machine.host.threads}
+        counts |= dict.fromkeys([Part.RANKS, Part.OPENING, Part.LANES], buses)
+        counts |= dict.fromkeys([Part.PCIE_IN, Part.PCIE_OUT, Part.DEVICES], self.devices)
+        return max(counts.get(part, 1), 1)
+
+    def busy_ps(self) -> dict[Part, float]:
+        """For each part that was used, the time that its busiest member needs at its peak rate."""
+        return {part: max(times_ps) for part, times_ps in self._times_ps().items()}
+
+    def energy_parts_j(self, time_ps: float) -> dict[str, float]:
+        machine, energy, time_s = self.machine, self.machine.energy, time_ps / PS_PER_S
+        refreshes = time_ps / (machine.dram.t_refi * machine.dram.cycle_ps)
+        parts = defaultdict[str, float](float)
+        parts["dram_standby"] = self.ranks * time_s * energy.dram_standby_mw * MILLI
+        parts["dram_refresh"] = self.ranks * refreshes * energy.dram_refresh_nj * NANO
+        parts["pool_standby"] = self.units * time_s * energy.pool_standby_mw * MILLI
+        parts["gpu_idle"] = self.devices * time_s * energy.gpu_idle_w
+        table = costs(machine)
+        for (event, _), count in self.counts.items():
+            for cost in table[event]:
+                parts[cost.energy] += count * cost.energy_j
+        return {name: joules for name, joules in sorted(parts.items()) if joules > 0}
+
+    def bottleneck(
+        self, time_ps: float, waits_ps: Mapping[str, float] = {}, among: Iterable[Part] = Part
+    ) -> str | None:
+        """Words for the fullest of the parts over `time_ps`, or for a latency in `waits_ps` if
+        the run spent longer on that."""
+        times_ps, found = self._times_ps(), dict(waits_ps)
+        for part in filter(times_ps.__contains__, among):
+            most_ps, words = max(times_ps[part]), part.value
+            words += f", {min(most_ps / max(time_ps, 1), 1):.0%} busy"
+            if doing := self._doing(part):
+                words += f", most of all {doing}"
+            if (uneven := most_ps * len(times_ps[part]) / sum(times_ps[part])) >= _UNEVEN:
+                words += f", where the busiest has {uneven:.1f}× the mean load"
+            found[words] = most_ps / _FULL.get(part, 1)
+        return max(found, key=found.__getitem__, default=None)
+
+    def figures(self, time_ps: float, **metrics: float | None) -> dict[str, Any]:
+        """The fields of a Run that follow from the counts, with these `metrics` and the bound."""
+        bound_s = max(self.busy_ps().values(), default=0) / PS_PER_S
+        return {
+            "time_s": time_ps / PS_PER_S,
+            "energy_parts_j": self.energy_parts_j(time_ps),
+            "metrics": {"bound_s": bound_s, **metrics},
+            "tables": {"Busy parts": self._rows(time_ps)},
+        }
+
+    def _rows(self, time_ps: float) -> list[dict[str, Any]]:
+        busiest_first = sorted(self.busy_ps().items(), key=lambda each: -each[1])
+        return [
+            {"part": part.value, "busy_s": own_ps / PS_PER_S, "share": own_ps / max(time_ps, 1)}
+            for part, own_ps in busiest_first
+        ]
+
+    def _times_ps(self) -> dict[Part, list[float]]:
+        """The time of each member of each part. Unit u is on channel u mod the channels."""
+        table, own_ps = costs(self.machine), dict[Part, dict[int | None, float]]()
+        for (event, member), count in self.counts.items():
+            for part, time_ps, *_ in table[event]:
+                if part and count * time_ps > 0:
+                    own_ps.setdefault(part, defaultdict(float))[member] += count * time_ps
+        times_ps = {}
+        for part, by_member in own_ps.items():
+            members = self.members(part)
+            times_ps[part] = [by_member.pop(None, 0) / members] * members
+            for member, time_ps in by_member.items():
+                times_ps[part][(member or 0) % members] += time_ps
+        return times_ps
+
+    def _doing(self, part: Part) -> str:
+        table, spent_ps = costs(self.machine), defaultdict[str, float](float)
+        for (event, _), count in self.counts.items():
+            for cost in table[event]:
+                spent_ps[cost.doing] += count * cost.time_ps * (cost.part is part)
+        return max(spent_ps, key=spent_ps.__getitem__)
