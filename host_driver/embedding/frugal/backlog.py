@@ -1,13 +1,12 @@
-"""Pending writes, from a device's outbox until the host has applied them to its table."""
+"""Pending writes, from a device's outbox until they are in the host's table."""
 
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearmem.host_driver.blocks.dma.api import HOST, Rows
+from nearmem.host_driver.blocks.dma.api import HOST
 from nearmem.host_driver.embedding.arrays import groups, grown, run_starts
 from nearmem.host_driver.embedding.buffers import narrowed, read, select
 from nearmem.host_driver.embedding.frugal.devices import Devices
@@ -21,6 +20,7 @@ Rank = Callable[[Ints, Ints], Ints]
 _NONE = -1
 _LEAST_PART_BYTES = 8192  # less is over sooner than a descriptor is fetched
 _CHUNKS_IN_FLIGHT = 2  # a longer ring would freeze the order before priorities are known
+_MOST_LANDING_BYTES = 2**28
 
 
 class Backlog:
@@ -29,20 +29,25 @@ class Backlog:
     It is numbered `device * capacity + slot`, after its place in that device's outbox. A row's
     gradients of one step form a chain in device order, whose head stands for the row.
 
-    The threads' time for a chunk is booked when it lands. Its arithmetic waits for `settle`,
-    which does all that the threads have finished by then in one batch.
+    A row lands straight in `table`. A gradient lands in a buffer before the table's first row, so
+    that one index list serves a chunk of both kinds, and the host's threads apply it. Their
+    arithmetic waits for `settle`, which does all that they have finished by then in one batch.
     """
 
-    def __init__(self, devices: Devices, table: Rows, rank: Rank) -> None:
-        self._devices, self._table, self._rank = devices, table, rank
+    def __init__(self, devices: Devices, rank: Rank) -> None:
+        self._devices, self._rank = devices, rank
         self._head_of_row = np.zeros(0, np.int32)
-        self._chunk_rows = max(devices.tuning.chunk_kib * 1024 // devices.stored_bytes, 1)
+        chunks = _CHUNKS_IN_FLIGHT * devices.count
+        chunk_bytes = min(devices.tuning.chunk_kib * 1024, _MOST_LANDING_BYTES // chunks)
+        self._chunk_rows = max(chunk_bytes // devices.stored_bytes, 1)
         self._least_rows = max(_LEAST_PART_BYTES // devices.row_bytes, 1)
-        self._landings = [
-            [devices.allocate(HOST, self._chunk_rows) for _ in range(_CHUNKS_IN_FLIGHT)]
-            for _ in range(devices.count)
-        ]
-        self._applying: deque[tuple[int, Ints]] = deque()
+        landings = self._chunk_rows * np.arange(chunks)
+        self._landings: list[list[int]] = landings.reshape(devices.count, -1).tolist()
+        self._first_row = self._chunk_rows * chunks
+        self._targets = devices.allocate(HOST, self._first_row + devices.most_rows)
+        self.table = self._targets[self._first_row :]
+        self._replaced_in_flight = [0] * devices.count
+        self._finished: list[Ints] = []
         self._applied: list[Ints] = []
         self.resize(0)
 
@@ -56,7 +61,7 @@ class Backlog:
         self._in_use, self._is_row, self._is_replaced = np.zeros((3, writes), bool)
         self._row, self._made, self._head, self._next, self._missing = np.zeros((5, writes), int)
         self._rate = np.zeros(writes, np.float32)
-        self._landed = np.zeros((writes, devices.stored_floats), np.float32)
+        self._landed = np.zeros((writes, devices.dim), np.float32)
 
     def cover(self, rows: int) -> None:
         self._head_of_row = grown(self._head_of_row, rows, _NONE)
@@ -75,7 +80,7 @@ class Backlog:
         """Whether every write has been applied or dropped."""
         self._retire()
         in_flight = any(len(free) < _CHUNKS_IN_FLIGHT for free in self._landings)
-        return not (self._unapplied or self._applying or in_flight)
+        return not (self._unapplied or in_flight)
 
     def has_unsent(self, up_to: int) -> bool:
         """Whether a device still holds a write with a rank up to `up_to`."""
@@ -106,8 +111,10 @@ class Backlog:
         self._replace(step.rows[self.is_pending(step.rows)])
         writes, due = np.empty(len(values), np.int64), due[step.row_of]
         ranks = self._rank(due, np.full(len(due), step.number))
-        # An outbox is filled in the order of flushing, so that most chunks need no index list.
-        by_rank = rising(ranks)
+        # An outbox is filled in the order of flushing, so that most chunks lie back to back in it.
+        # Within a rank the gradients go first, since they still have to be applied.
+        by_kind = (is_row := is_row[step.row_of]).argsort(kind="stable")
+        by_rank = by_kind[rising(ranks[by_kind])]
         for device, own in enumerate(groups(step.device[by_rank], self._devices.count)):
             first, uses = device * self.capacity, by_rank[own]
             slots = np.flatnonzero(~self._in_use[first : first + self.capacity])[: len(uses)]
@@ -118,7 +125,7 @@ class Backlog:
             self._unsent[device].put(slots, ranks[uses])
         self._unapplied.put(writes, due)
         self._in_use[writes], self._is_replaced[writes] = True, False
-        self._made[writes], self._is_row[writes] = step.number, is_row[step.row_of]
+        self._made[writes], self._is_row[writes] = step.number, is_row
 
         heads = writes[step.first_use[:-1]]
         self._head_of_row[step.rows], self._head[writes] = heads, heads[step.row_of]
@@ -137,7 +144,7 @@ class Backlog:
         dues = np.full(len(writes), due)
         self._unapplied.put(writes, dues)
         ranks = self._rank(dues, self._made[writes])
-        for queue, slots, own in self._by_device(writes):
+        for _, queue, slots, own in self._by_device(writes):
             unsent = queue.holds(slots)
             queue.put(slots[unsent], ranks[own[unsent]])
         return len(writes)
@@ -146,28 +153,34 @@ class Backlog:
         """Keeps each link busy with chunks of the lowest ranks, none above `up_to`.
 
         What a step waits for goes in two parts at least, so that the threads apply the first
-        while the second travels.
+        while the second travels. Nothing orders two transfers, so a device sends nothing while a
+        row that it has since replaced is in flight: the old value could land last.
         """
         for device, (queue, free) in enumerate(zip(self._unsent, self._landings, strict=True)):
+            if self._replaced_in_flight[device]:
+                continue
             while free and queue and queue.lowest() <= up_to:
                 count = self._chunk_rows
                 if not background and len(free) == _CHUNKS_IN_FLIGHT:
                     count = min(count, max(queue.count(up_to) // 2, self._least_rows))
                 self._send(device, queue.pop(count, up_to), free.pop(), background)
 
-    def _send(self, device: int, slots: Ints, landing: Rows, background: bool) -> None:
-        """A row takes its state along, and a gradient has none, so they travel in two parts."""
-        devices, parts = self._devices, [(slots, self._devices.stored_bytes)]
-        if devices.stored_bytes > devices.row_bytes:
-            is_row = self._is_row[slots + device * self.capacity]
-            both = (slots[is_row], devices.stored_bytes), (slots[~is_row], devices.row_bytes)
-            parts = [part for part in both if len(part[0])]
-        land, end = partial(self._land, device, np.concatenate([p for p, _ in parts]), landing), 0
-        for part, size_bytes in parts:
-            end += len(part)
-            ends = select(self._outboxes[device], part), landing[end - len(part) : end]
-            source, target = (narrowed(rows, size_bytes) for rows in ends)
-            then = land if end == len(slots) else None  # a queue's transfers finish in order
+    def _send(self, device: int, slots: Ints, landing: int, background: bool) -> None:
+        devices, writes = self._devices, slots + device * self.capacity
+        is_row = self._is_row[writes]
+        rows, gradients = writes[is_row], writes[~is_row]
+        places = self._row[writes] + self._first_row
+        places[~is_row] = np.arange(landing, landing + len(gradients))
+        parts = [(slots, places, devices.stored_bytes if len(rows) else devices.row_bytes)]
+        if len(rows) and len(gradients) and devices.stored_bytes > devices.row_bytes:
+            # A row takes its state along, and a gradient has none.
+            kinds = (~is_row, devices.row_bytes), (is_row, devices.stored_bytes)
+            parts = [(slots[own], places[own], size_bytes) for own, size_bytes in kinds]
+        land = partial(self._land, device, landing, rows, gradients)
+        for number, (own, targets, size_bytes) in enumerate(parts, 1):
+            ends = select(self._outboxes[device], own), select(self._targets, targets)
+            source, target = (narrowed(each, size_bytes) for each in ends)
+            then = land if number == len(parts) else None  # a queue's transfers finish in order
             devices.host.transfer("flush", device, source, target, background=background, then=then)
 
     def settle(self) -> None:
@@ -183,52 +196,49 @@ class Backlog:
         heads = np.sort(heads[self._missing[heads] == 0])
         heads = heads[run_starts(heads)]
         self._in_use[heads], self._head_of_row[self._row[heads]] = False, _NONE
-        is_row = self._is_row[heads]
-        self._store(heads[is_row], self._landed.take(heads[is_row], axis=0))
-        self._descend(heads[~is_row])
+        self._descend(heads[~self._is_row[heads]])
 
-    def _land(self, device: int, slots: Ints, landing: Rows) -> None:
-        host, writes = self._devices.host, slots + device * self.capacity
-        self._landed[writes] = read(host.dma, landing[: len(slots)])
+    def _land(self, device: int, landing: int, rows: Ints, gradients: Ints) -> None:
+        devices, host = self._devices, self._devices.host
         self._landings[device].append(landing)
-        start_ps, end_ps = host.threads.apply(host.now_ps, len(slots) * self._devices.stored_bytes)
-        host.timeline.add("host/threads", "apply", start_ps, end_ps)
-        self._applying.append((end_ps, writes))
+        self._replaced_in_flight[device] -= int(np.count_nonzero(self._is_replaced[rows]))
+        self._finished.append(rows)
+        if count := len(gradients):
+            landed = narrowed(self._targets[landing : landing + count], devices.row_bytes)
+            self._landed[gradients] = read(host.dma, landed)
+            heads = int(np.count_nonzero(self._head[gradients] == gradients))
+            size_bytes = (count - heads) * devices.row_bytes + heads * devices.stored_bytes
+            span = host.threads.apply(host.now_ps, size_bytes)
+            host.timeline.add("host/threads", "apply", *span)
+            host.at(span[1], lambda: self._finished.append(gradients))
 
     def _retire(self) -> None:
-        finished = []
-        while self._applying and self._applying[0][0] <= self._devices.host.now_ps:
-            finished.append(self._applying.popleft()[1])
-        if finished:
-            self._applied.append(writes := np.concatenate(finished))
+        if self._finished:
+            writes, self._finished = np.concatenate(self._finished), []
+            self._applied.append(writes)
             self._unapplied.remove(writes)
 
     def _descend(self, heads: Ints) -> None:
         """Updates the rows whose gradients have all arrived."""
         devices, rows = self._devices, self._row[heads]
-        devices.host.add_to_checksum(total := self._landed.take(heads, axis=0)[:, : devices.dim])
+        devices.host.add_to_checksum(total := self._landed.take(heads, axis=0))
         for chains, links in self._followers(heads):
-            devices.host.add_to_checksum(
-                gradients := self._landed.take(links, axis=0)[:, : devices.dim]
-            )
+            devices.host.add_to_checksum(gradients := self._landed.take(links, axis=0))
             total[chains] += gradients
             self._in_use[links] = False
-        stored = read(devices.dma, self._table[rows])
-        self._store(
-            heads, devices.updated(stored, total, rows, self._rate[heads], self._made[heads])
-        )
-
-    def _store(self, heads: Ints, values: Floats) -> None:
-        self._devices.dma.write(self._table[self._row[heads]], values)
+        stored = read(devices.dma, places := self.table[rows])
+        stored = devices.updated(stored, total, rows, self._rate[heads], self._made[heads])
+        devices.dma.write(places, stored)
 
     def _replace(self, rows: Ints) -> None:
-        """Drops the rows' older values: at once if unsent, else when they land."""
+        """Drops the rows' older values, or notes those that are already in flight."""
         if not len(writes := self._head_of_row[rows].astype(np.int64)):
             return
         self._is_replaced[writes] = True
         self._unapplied.remove(writes)
-        for queue, slots, own in self._by_device(writes):
-            self._in_use[writes[own[queue.holds(slots)]]] = False
+        for device, queue, slots, own in self._by_device(writes):
+            self._in_use[unsent := writes[own[queue.holds(slots)]]] = False
+            self._replaced_in_flight[device] += len(own) - len(unsent)
             queue.remove(slots)
 
     def _followers(self, heads: Ints) -> list[tuple[Ints, Ints]]:
@@ -239,7 +249,7 @@ class Backlog:
             links = self._next[links]
         return levels
 
-    def _by_device(self, writes: Ints) -> list[tuple[StepQueue, Ints, Ints]]:
+    def _by_device(self, writes: Ints) -> list[tuple[int, StepQueue, Ints, Ints]]:
         device, slots = np.divmod(writes, self.capacity)
-        shares = zip(self._unsent, groups(device, self._devices.count), strict=True)
-        return [(queue, slots[own], own) for queue, own in shares if len(own)]
+        shares = enumerate(groups(device, self._devices.count))
+        return [(n, self._unsent[n], slots[own], own) for n, own in shares if len(own)]

@@ -14,6 +14,7 @@ from nearmem.host_driver.embedding.store import Training
 from nearmem.models.learners.base import Floats, Ints
 from nearmem.models.optimizers import SGD
 from nearmem.models.tables import distinct
+from nearmem.models.timing.dma.device import memory_ps
 
 _MOST_TOUCHED_BYTES = 2**37
 _MOST_TOUCHED_ROWS = 2**31 - 1
@@ -63,6 +64,14 @@ class Devices:
                 before = stored.take(own, axis=0)[:, :width], gradients.take(own, axis=0)
                 stored[own, :width] = optimizer.updated(*before, rate, kind // 2 + 1)
         return stored
+
+    def pass_update_time(self, of_gradients: Ints, of_rows: Ints) -> None:
+        """Given the device of each gradient and of each row, waits for the busiest. It reads each
+        of its gradients once, and reads and writes each of its rows."""
+        size_bytes = np.bincount(of_gradients, minlength=self.count) * self.row_bytes
+        size_bytes += np.bincount(of_rows, minlength=self.count) * 2 * self.stored_bytes
+        busy_ps = memory_ps(self.machine.device, int(size_bytes.max()))
+        self.host.sleep("sync", self.host.now_ps + busy_ps)
 
     def read_copies(self, rows: Ints, owner: Ints) -> Floats:
         values = np.empty((len(rows), self.stored_floats), np.float32)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from nearmem import InputError, load_machine
-from nearmem.host_driver.blocks.dma.api import HOST
 from nearmem.host_driver.embedding.buffers import read
 from nearmem.host_driver.embedding.frugal.backlog import Backlog
 from nearmem.host_driver.embedding.frugal.devices import Devices
@@ -85,8 +84,7 @@ class Bench:
         self.placement = Placement(self.learner, room=0)
         devices = Devices(Host(machine, dma), Training(self.learner, machine), self.placement, 8)
         devices.directory.rows(np.arange(4096))
-        self.host, self.table = devices.host, dma.allocate(HOST, 4096, devices.row_bytes)
-        self.backlog = Backlog(devices, self.table, lambda due, made: due)
+        self.host, self.backlog = devices.host, Backlog(devices, lambda due, made: due)
         self.backlog.cover(4096)
         self.backlog.resize(8192)
 
@@ -106,7 +104,7 @@ class Bench:
 
     def row(self, key):
         self.backlog.settle()
-        return read(self.host.dma, self.table[key : key + 1])[0, 0]
+        return read(self.host.dma, self.backlog.table[key : key + 1])[0, 0]
 
 
 @pytest.fixture
@@ -142,16 +140,44 @@ def test_a_rows_gradients_wait_for_all_writers_and_add_up_in_device_order(bench)
     assert (bench.backlog.is_pending(np.array([5])), bench.row(5)) == (False, -4)
 
 
-def test_an_old_row_that_lands_after_a_newer_one_is_dropped(bench):
-    bench = bench([range(4000), [], []], [[3999], [], []])
+@pytest.mark.parametrize("is_replaced", [True, False])
+def test_a_chunk_overtakes_another_unless_that_has_an_older_value_of_its_row(bench, is_replaced):
+    key = 3999 if is_replaced else 4000
+    bench = bench([range(4000), [], []], [[key], [], []])
     bench.write(0, 1, is_row=True)
     bench.backlog.flush(NEVER, background=True)
     bench.write(1, 2, is_row=True)
     bench.backlog.flush(NEVER, background=False)
     bench.drain()
-    landings = [span.track for span in bench.host.timeline.spans if span.name == "flush"]
-    assert landings == ["device 0/out", "device 0/out, background"]
-    assert (bench.row(3998), bench.row(3999), bench.backlog.sizes().sum()) == (1, 2, 0)
+    assert (bench.row(3998), bench.row(key), bench.backlog.sizes().sum()) == (1, 2, 0)
+    first, _ = (span.track for span in bench.host.timeline.spans if span.name == "flush")
+    assert first == "device 0/out" + ", background" * is_replaced
+
+
+def test_a_row_lands_in_the_table_while_a_gradient_of_its_chunk_waits_for_the_host(bench):
+    bench = bench([[5, 6, 7], [], []])
+    bench.write(0, [1, 2, 3], is_row=[True, False, True])
+    bench.backlog.flush(NEVER, background=True)
+    assert bench.host.dma.outstanding == 1
+    bench.land()
+    assert bench.backlog.is_pending(np.arange(5, 8)).tolist() == [False, True, False]
+    bench.drain()
+    assert [bench.row(key) for key in (5, 6, 7)] == [1, -2, 3]
+
+
+@pytest.mark.parametrize(("optimizer", "state"), [("sgd", 0), ("rowwise-adagrad", 1)])
+def test_a_rows_only_writer_updates_it_and_leaves_the_host_nothing_to_do(optimizer, state):
+    cold = np.arange(5 * 4 * 16).reshape(5, 4, 16).tolist()
+    quick, slow = (run(cold, ["frugal"], host, optimizer=optimizer) for host in ({}, SLOW_HOST))
+    assert slow["frugal"].time_s == quick["frugal"].time_s
+    assert slow["frugal"].counters["to_host_bytes"] == 5 * 4 * 16 * 4 * (8 + state)
+
+
+def test_a_large_state_crosses_the_link_only_for_its_owner():
+    keys = np.arange(64)
+    foreign = [[keys[owners(keys, 2) != device].tolist() for device in range(2)]]
+    counters = run(foreign, ["frugal"], optimizer="adagrad")["frugal"].counters
+    assert (counters["to_device_bytes"], counters["to_host_bytes"]) == (64 * 32, 64 * 32)
 
 
 def test_prefetch_leaves_a_row_whose_older_write_is_still_pending():
@@ -163,7 +189,7 @@ def test_prefetch_leaves_a_row_whose_older_write_is_still_pending():
 
 
 def test_a_slow_host_fills_the_backlog_and_is_charged_and_named():
-    cold = np.arange(20 * 2 * 16).reshape(20, 2, 16).tolist()
+    cold = np.arange(20 * 16).reshape(20, 1, 16).repeat(2, axis=1).tolist()
     machine = SLOW_HOST | SHORT_STEPS | {"host.queue_op_ns": 0}
     capped, roomy = (run(cold, ["frugal"], machine, backlog=steps)["frugal"] for steps in (2, 99))
     apply_s = 20 * 2 * 16 * 32 / 128 * 100e-6 / 8

@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from nearmem.host_driver.blocks.dma.api import HOST
 from nearmem.host_driver.embedding.buffers import Inbox, narrowed, read, select
 from nearmem.host_driver.embedding.frugal.backlog import Backlog
 from nearmem.host_driver.embedding.frugal.devices import Devices
@@ -18,6 +17,7 @@ from nearmem.models.errors import InputError, MismatchError
 from nearmem.models.learners.base import Floats, Ints
 
 OPERATIONS_PER_USE = 3  # into the read set, into the queue, and out of it
+_MOST_STATE = 0.5  # of a row's values
 
 
 @dataclass
@@ -64,8 +64,8 @@ class FlushPolicy(Policy):
         if not isinstance(devices, Devices):  # in pooled host memory, it is given just the backlog
             self.backlog = devices
             return
-        self._table = devices.allocate(HOST, devices.most_rows)
-        self.backlog, self.ahead = Backlog(devices, self._table, self.checked_rank), LookAhead()
+        self.backlog, self.ahead = Backlog(devices, self.checked_rank), LookAhead()
+        self._table = self.backlog.table
         self._inboxes = [
             Inbox(devices.dma, devices.stored_bytes, devices.pitch_bytes) for _ in range(2)
         ]
@@ -137,8 +137,8 @@ class FlushPolicy(Policy):
         self._require_applied(step, step.rows[step.row_of[uses]])
         parts = [(uses, self.devices.row_bytes)]
         if self.devices.stored_bytes > self.devices.row_bytes and not step.is_frozen:
-            # Only an owner that is to update a row itself needs the row's state.
-            updates = self.ahead.window[step.number].owner_alone[step.row_of[uses]]
+            # Only a device that is to update a row itself needs the row's state.
+            updates = self._updated_on_device(step)[step.row_of[uses]]
             parts = [
                 (uses[updates], self.devices.stored_bytes),
                 (uses[~updates], self.devices.row_bytes),
@@ -153,19 +153,27 @@ class FlushPolicy(Policy):
                     fetch.tickets.append(ticket)
 
     def write(self, step: Step, rows: Floats, gradients: Floats) -> None:
-        """An owner that alone wrote a row updates its copy, and has the row itself to flush."""
-        devices, owner_alone = self.devices, self.ahead.window[step.number].owner_alone
+        """A device that updates a row itself has that row to flush, in its gradient's place."""
+        devices, is_row = self.devices, self._updated_on_device(step)
         self._kept_up = not self.backlog.has_unsent(self._flush_limit())
-        self.skip_write(step)
-        alone = np.flatnonzero(owner_alone)
+        alone, copied = map(np.flatnonzero, (is_row, self.ahead.window[step.number].owner_alone))
         uses, made = step.first_use[alone], np.full(len(alone), step.number)
         self.host.add_to_checksum(own := gradients.take(uses, axis=0))
         updated = devices.updated(
             rows.take(uses, axis=0), own, step.rows[alone], step.rates[alone], made
         )
-        devices.write_copies(step.rows[alone], step.owner[alone], updated)
         rows[:, : devices.dim], rows[uses] = gradients, updated
-        self.backlog.add(step, rows, owner_alone, self.ahead.next_read(step.rows))
+        devices.write_copies(step.rows[copied], step.owner[copied], rows[step.first_use[copied]])
+        devices.pass_update_time(step.device[uses], step.device[uses])
+        self.skip_write(step)
+        self.backlog.add(step, rows, is_row, self.ahead.next_read(step.rows))
+
+    def _updated_on_device(self, step: Step) -> NDArray[np.bool_]:
+        """The rows with one writer. Their state must then cross the link both ways, so if that is
+        large, only an owner updates, which has it in its copy."""
+        if self.devices.stored_floats <= (1 + _MOST_STATE) * self.devices.dim:
+            return np.asarray(np.diff(step.first_use) == 1)
+        return self.ahead.window[step.number].owner_alone
 
     def skip_write(self, step: Step) -> None:
         self.ahead.leave(step.number)

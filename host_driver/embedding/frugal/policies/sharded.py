@@ -15,7 +15,6 @@ from nearmem.host_driver.embedding.frugal.policies.base import Policy
 from nearmem.host_driver.embedding.frugal.step import Step
 from nearmem.models.learners.bags import sum_runs
 from nearmem.models.learners.base import Floats, Ints
-from nearmem.models.timing.dma.device import memory_ps
 from nearmem.models.timing.dma.link import ps_per_byte
 
 
@@ -87,11 +86,7 @@ class Sharded(Policy):
         devices.write_copies(
             step.rows, step.owner, devices.updated(stored, totals, step.rows, step.rates, made)
         )
-        # The busiest owner reads each gradient once, and reads and writes each row.
-        read_bytes = np.bincount(owner, minlength=devices.count) * devices.row_bytes
-        changed_bytes = np.bincount(step.owner, minlength=devices.count) * 2 * devices.stored_bytes
-        busy_ps = memory_ps(devices.machine.device, int((read_bytes + changed_bytes).max()))
-        self.host.sleep("sync", self.host.now_ps + busy_ps)
+        devices.pass_update_time(owner, step.owner)
 
     def _travels(self, step: Step) -> NDArray[np.bool_]:
         """Whether each use's row, and then its gradient, crosses a link."""
