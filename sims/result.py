@@ -25,6 +25,10 @@ class Run:
     digest: str | None = None
     """A hash of `arrays`, unless it is given."""
     time_s: float | None
+    time_error: float | None = None
+    """The share by which the time that a verdict compares may be off. Under a load, that is p99."""
+    is_possible: bool = True
+    """False if the run assumes hardware that the machine lacks. It then wins no comparison."""
     not_run: str | None = None
     """Why the run could not be made, such as a table that does not fit. `time_s` is then None."""
     breakdown_s: dict[str, float] = field(default_factory=dict)

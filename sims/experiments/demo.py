@@ -19,7 +19,7 @@ from nearmem.sims.experiments.embed.settings import EmbedSettings
 from nearmem.sims.experiments.linear.run import train_linear
 from nearmem.sims.experiments.pool.run import PoolJob, run_pool
 from nearmem.sims.native.build import compile_together
-from nearmem.sims.report.verdicts import amount, speed
+from nearmem.sims.report.verdicts import amount, pace
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 
@@ -135,4 +135,4 @@ def gain(result: Result, job: str) -> str:
     best = min(JOBS[job].baselines, key=lambda name: result[f"{job}/{name}"].time_s or math.inf)
     baseline, ours = result[f"{job}/{best}"], result[f"{job}/{last}"]
     moved = amount(ours.link_bytes or 0, baseline.link_bytes or 0, "data")
-    return f"{last} is {speed(ours.time_s or 0, baseline.time_s or 0, best)}, and moves {moved}."
+    return f"{last} is {pace(ours, baseline, best)}, and moves {moved}."

@@ -14,7 +14,7 @@ from nearmem.sims.report.opening import opening
 from nearmem.sims.report.plots import Plot
 from nearmem.sims.report.quantities import MISSING, label, quantity
 from nearmem.sims.report.tables import RunJson, TextTable, keys_of, remarks_on_runs_not_made
-from nearmem.sims.report.verdicts import factor, speed
+from nearmem.sims.report.verdicts import LEAST_ERROR, factor, is_close, speed
 
 OUTPUT = "Output"
 _GROUPS = ("metrics", "counters", "breakdown_s", "energy_parts_j")
@@ -22,7 +22,6 @@ _MOST_CURVES = 8
 _MOST_PLOTS = 8
 """The most plots of each kind that one column gets."""
 _MOST_REMARKS = 5
-_TIE = 1.05
 _DEFAULT_METRICS = 2
 
 
@@ -40,6 +39,11 @@ class _Row:
         dotted = {f"{name}.{key}": each[key] for name, each in groups.items() for key in each}
         found = {**groups["counters"], **groups["metrics"], **self.run, **dotted}
         return {key: value for key, value in found.items() if isinstance(value, int | float)}
+
+    @property
+    def compared_s(self) -> float:
+        """What a verdict compares: the time, or under a given load the p99 latency."""
+        return self.numbers.get("p99_s" if "max_qps" in self.numbers else "time_s", 0)
 
     def place(self, *axes: str) -> list[str]:
         return [f"{axis} {quantity(axis, self.settings[axis])}" for axis in axes]
@@ -164,7 +168,7 @@ class Sweep:
         x_key, y_key, *others = axes
         places: dict[tuple[str, Any, Any], list[_Row]] = defaultdict(list)
         for row in self._rows:
-            if row.numbers.get("time_s"):
+            if row.compared_s and row.run.get("is_possible", True):
                 panel = ", ".join(row.place(*others))
                 places[panel, row.settings[x_key], row.settings[y_key]].append(row)
         if not places:
@@ -188,15 +192,22 @@ class Sweep:
         designs = list(dict.fromkeys(design(row) for row in self._rows))
         panels: dict[str, dict[tuple[Any, Any], tuple[str, str]]] = defaultdict(dict)
         for (panel, x, y), rows in places.items():
-            times_s = {design(row): row.run["time_s"] for row in rows}
-            best = next(
-                n for n in designs if times_s.get(n, math.inf) <= _TIE * min(times_s.values())
+            times_s = {design(row): row.compared_s for row in rows}
+            # Earlier releases stored no errors.
+            errors = {design(row): row.run.get("time_error") or LEAST_ERROR for row in rows}
+            fastest = min(times_s, key=times_s.__getitem__)
+            best, *tied = (
+                name
+                for name in designs
+                if name in times_s
+                and is_close(times_s[name], times_s[fastest], max(errors[name], errors[fastest]))
             )
-            gain = factor(times_s[designs[0]] / times_s[best]) if designs[0] in times_s else MISSING
-            panels[panel][x, y] = best, "" if best == designs[0] else gain
+            gain = factor(times_s.get(designs[0], 0) / times_s[fastest])
+            text = gain * (fastest != designs[0]) if designs[0] in times_s else MISSING
+            panels[panel][x, y] = best, text + "*" * bool(tied)
         title = (
             f"The fastest design, and how many times faster it is than {designs[0]}\n"
-            f"Within {_TIE - 1:.0%}, the design that the legend names first wins"
+            "* Too close to call: the colour is that of the legend's first design among the tied"
         )
         settings = {key: self._axes[key] for key in (x_key, y_key)}
         yield plots.winner_map(title, settings, designs, panels)

@@ -93,6 +93,7 @@ def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None
     has_peers = machine.device.peer_to_peer or learner.devices == 1
     if any(issubclass(policy, FlushPolicy) for policy in policies):
         remarks += machine.capacity_remark(stores.table_bytes, ranks)
+    remarks += summary.unlike_memories(made, machine)
     if any(variant.memory == "pool" for variant in made):
         remarks += capacity_note(stores.layouts, machine)
     if isinstance(data, Trace) and (used := learner.steps * learner.samples_per_step) > len(data):
@@ -131,7 +132,8 @@ def _run(
             with watch.running():
                 trained = loop.train(checkpoint, advance)
         run = summary.describe(simulated, setup, learner.steps * learner.samples_per_step)
-        remarks += simulated.remarks()
+        remarks += (doubts := simulated.remarks())
+    summary.add_error(run, bool(doubts))
     run.wall_s, run.history = watch.total_s - simulated.trainer.reference_s, loop.history.points
     if not setup.timing_only:
         optimizer = stores.training.optimizer

@@ -6,12 +6,13 @@ from typing import Any
 
 from nearmem.host_driver.embedding.host import COMPUTE, Host
 from nearmem.host_driver.embedding.store import Tuning
+from nearmem.models.machine import Machine
 from nearmem.models.timing.dma.device import box_price_usd
 from nearmem.models.units import seconds
 from nearmem.sims.experiments.embed import accounts
 from nearmem.sims.experiments.embed.settings import EmbedSettings, Variant
 from nearmem.sims.experiments.embed.stores import Simulated, parts_of
-from nearmem.sims.report.verdicts import amount, speed
+from nearmem.sims.report.verdicts import amount, engine_error, is_close, margin, pace
 from nearmem.sims.result import Run
 from nearmem.sims.setup import Setup
 
@@ -88,24 +89,35 @@ def per_step(runs: Sequence[Run], steps: int) -> list[dict[str, Any]]:
     ]
 
 
+def add_error(run: Run, doubts: bool) -> None:
+    """Every run is given the same compute, so only the rest of its time can be off: what it
+    exposes, or all the work of a part that is busier than the devices. `doubts` tells whether a
+    model ran outside the range in which it was checked."""
+    bound_s = _metric(run, "bound_s")
+    open_s = max(_metric(run, "exposed_s"), bound_s * (bound_s > run.breakdown_s[COMPUTE]))
+    error = engine_error("embed", run.engine, is_checked=not doubts)
+    run.time_error = error * open_s / _time_s(run)
+
+
 def verdict(runs: Sequence[Run], made: Sequence[Variant], steps: int, *, has_peers: bool) -> str:
     pairs = [(run, variant) for run, variant in zip(runs, made, strict=True) if run.time_s]
-    impossible = [
-        run
-        for run, each in pairs
-        if each.policy and each.policy.needs_peer_to_peer and not has_peers
-    ]
-    possible = [run for run, _ in pairs if run not in impossible] or impossible
-    best, *others = sorted(possible, key=_time_s)
+    for run, each in pairs:
+        run.is_possible = has_peers or not (each.policy and each.policy.needs_peer_to_peer)
+    impossible = [run for run, _ in pairs if not run.is_possible]
+    best, *others = sorted([run for run, _ in pairs if run.is_possible] or impossible, key=_time_s)
+    close = [o.name for o in others if is_close(_time_s(best), _time_s(o), margin(best, o))]
+    lead = f"{best.name}{' is fastest: it' * bool(others)}"
+    if close:
+        lead = f"It is too close to call between {best.name} and {' or '.join(close)}. {best.name}"
     link_us, host_us = (_metric(best, f"exposed_{of}_s") / steps * 1e6 for of in ("link", "host"))
     rate = _metric(best, "samples_per_s")
     sentences = [
-        f"{best.name}{' is fastest: it' * bool(others)} exposes {link_us + host_us:,.1f} µs a step "
+        f"{lead} exposes {link_us + host_us:,.1f} µs a step "
         f"({link_us:,.1f} links, {host_us:,.1f} host), and trains {rate:,.0f} samples/s, "
         f"or {_metric(best, 'samples_per_s_per_dollar'):,.1f} per dollar."
     ]
     if others:
-        *first, last = (speed(_time_s(best), _time_s(other), other.name) for other in others)
+        *first, last = (pace(best, other, other.name) for other in others)
         listed = f"{', '.join(first)} and {last}" if first else last
         sentences.append(f"Over a whole step, it is {listed}.")
     if len(pairs) > 1 and best.digest and all(run.digest == best.digest for run, _ in pairs):
@@ -117,7 +129,7 @@ def verdict(runs: Sequence[Run], made: Sequence[Variant], steps: int, *, has_pee
     for run, variant in pairs:
         if variant.is_pooled and (twin := plain.get(variant.policy)):
             moved = amount(run.link_bytes or 0, twin.link_bytes or 0, "data")
-            time = speed(_time_s(run), _time_s(twin))
+            time = pace(run, twin)
             sentences.append(
                 f"Against {twin.name}, {run.name} moves {moved} over PCIe, and is {time}."
             )
@@ -125,6 +137,17 @@ def verdict(runs: Sequence[Run], made: Sequence[Variant], steps: int, *, has_pee
         size = (pooled["lookups"] or 0) / (pooled["bags"] or 1)
         sentences.append(f"The mean bag size was {size:.3g}.")
     return " ".join(sentences)
+
+
+def unlike_memories(made: Sequence[Variant], machine: Machine) -> list[str]:
+    """A sentence if plain runs are set against pooled ones whose memory is another."""
+    if machine.host.same_dram or len({variant.is_pooled for variant in made}) == 1:
+        return []
+    return [
+        f"These runs do not have the same memory, since host.same_dram is off. Plain memory gives "
+        f"{machine.host.memory_gb_per_s:,.4g} GB/s, and the channels of the pooled runs' DRAM "
+        f"{machine.dram.peak_gb_per_s:,.4g} GB/s. --set host.same_dram=true gives that DRAM to all."
+    ]
 
 
 def idle_options(settings: EmbedSettings, made: Sequence[Variant], setup: Setup) -> list[str]:
@@ -136,6 +159,8 @@ def idle_options(settings: EmbedSettings, made: Sequence[Variant], setup: Setup)
         flag = f"--{option.replace('_', '-')}"
         if option == "checkpoint_steps":
             sentences += [] if setup.checkpoints else [f"{flag} has no effect without --out."]
+        elif option == "ranks" and setup.machine.host.same_dram:
+            continue  # the ranks then set the channels of every run
         elif names := [each.name for each in made if not each.uses(option, given[option])]:
             sentences.append(f"{flag} has no effect on the time of {', '.join(names)}.")
     return sentences

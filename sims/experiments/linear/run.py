@@ -43,6 +43,7 @@ from nearmem.sims.experiments.linear.quality import (
 )
 from nearmem.sims.experiments.linear.settings import Choice, find_algorithms, is_built_in
 from nearmem.sims.experiments.linear.verify import floating_weights, verify
+from nearmem.sims.report.verdicts import engine_error
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Stopwatch
 
@@ -83,6 +84,8 @@ def train_linear(
     for run, training in zip(runs, trainings, strict=True):
         points = training.within_epochs + run.history
         run.metrics["time_to_target_s"] = time_to_target(points, target)
+        is_checked = not unchecked(training.job, setup.machine.dpu)
+        run.time_error = engine_error("linear", setup.engine, is_checked=is_checked)
     jobs = [training.job for training in trainings]
     config = setup.config(
         data=data.description,

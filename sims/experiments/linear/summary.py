@@ -17,7 +17,7 @@ from nearmem.models.machine import Machine
 from nearmem.models.timing.dpu.roofline import A100, SERVER_CPU, Processor, epoch_estimate
 from nearmem.sims.experiments.linear.quality import Judge, Target
 from nearmem.sims.report.quantities import quantity
-from nearmem.sims.report.verdicts import amount, speed
+from nearmem.sims.report.verdicts import amount, pace
 from nearmem.sims.result import Run
 
 ROOFLINE = "Roofline estimates: as many epochs at peak rates, not measured"
@@ -77,10 +77,12 @@ def verdict(runs: list[Run], dpus: int, target: Target | None, judge: Judge | No
             f" and reaches an accuracy of {best.metrics['accuracy']:.3f} on {where} data"
         )
     for other in others:
-        pace = speed(other.time_s or 0, best.time_s or 0, best.name)
+        speed = pace(other, best, best.name)
         traffic = amount(other.link_bytes or 0, best.link_bytes or 0, "data")
         reach = f", and reaches {other.metrics['accuracy']:.3f}" if judge else ""
-        sentences.append(f"{other.name} is {pace}{',' if judge else ' and'} moves {traffic}{reach}")
+        sentences.append(
+            f"{other.name} is {speed}{',' if judge else ' and'} moves {traffic}{reach}"
+        )
     if judge and target:
         sentences.append(_race(runs, target))
     if saturated := [run.name for run in runs if any(map(run.counters.get, _SATURATIONS))]:
@@ -103,13 +105,13 @@ def idle_options(
 def _race(runs: list[Run], target: Target) -> str:
     """Which run reaches the target first, and how the others compare with it."""
     goal = f"an {'AUC' if target[0] == 'auc' else target[0]} of {target[1]:g}"
-    times = {run.name: at for run in runs if (at := run.metrics["time_to_target_s"])}
-    if not times:
+    key = "time_to_target_s"
+    if not (reaching := [run for run in runs if run.metrics[key]]):
         return f"No run reaches {goal}"
-    first, *later = sorted(times, key=times.__getitem__)
-    clauses = [f"{first} reaches {goal} in {_time(times[first])}"]
-    clauses += [f"{name} gets there {speed(times[name], times[first])}" for name in later]
-    clauses += [f"{run.name} never does" for run in runs if run.name not in times]
+    first, *later = sorted(reaching, key=lambda run: run.metrics[key] or 0)
+    clauses = [f"{first.name} reaches {goal} in {_time(first.metrics[key])}"]
+    clauses += [f"{run.name} gets there {pace(run, first, metric=key)}" for run in later]
+    clauses += [f"{run.name} never does" for run in runs if not run.metrics[key]]
     return "; ".join(clauses)
 
 

@@ -24,7 +24,7 @@ from nearmem.sims.experiments.pool.baseline import run_host
 from nearmem.sims.experiments.pool.near import NAME, rtl_estimate_s, run_near
 from nearmem.sims.experiments.pool.serving import Arrivals
 from nearmem.sims.experiments.pool.settings import PoolJob
-from nearmem.sims.experiments.pool.summary import break_even_bag, remarks, verdict
+from nearmem.sims.experiments.pool.summary import add_errors, break_even_bag, remarks, verdict
 from nearmem.sims.experiments.pool.verify import KEPT_BYTES, Outputs, Reference, trained_rows
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup
@@ -118,6 +118,8 @@ def run_pool(
         "trace": os.fspath(source) if isinstance(source, str | os.PathLike) else trace.description,
         "reading": asdict(reading or ReadOptions()),
     }
+    arrivals = Arrivals.of(trace, job, setup.seed)
+    add_errors([host, near], setup.engine, arrivals, bool(doubts))
     return Result(
         command="pool",
         config=given.config(**named, **job.config(trace, machine)),
@@ -125,7 +127,7 @@ def run_pool(
         verdict=verdict(host, near, job, layouts, machine),
         remarks=[
             *given.machine.channels_remark(job.ranks),
-            *remarks(job, demands, machine, Arrivals.of(trace, job, setup.seed)),
+            *remarks(job, demands, machine, arrivals),
             *doubts,
         ],
     )

@@ -10,7 +10,7 @@ from nearmem.models.machine import Machine
 from nearmem.sims.experiments.pool.serving import Arrivals
 from nearmem.sims.experiments.pool.settings import PoolJob
 from nearmem.sims.report.quantities import scaled
-from nearmem.sims.report.verdicts import speed
+from nearmem.sims.report.verdicts import engine_error, p99_error, pace
 from nearmem.sims.result import Run
 
 _BAG_SIZES = range(1, 4097)
@@ -35,6 +35,15 @@ def break_even_bag(
     if (enough := next(filter(is_enough, sizes), None)) is None:
         return None
     return _BAG_SIZES[bisect.bisect_left(_BAG_SIZES, True, enough // 2, enough, key=is_enough)]
+
+
+def add_errors(runs: Sequence[Run], engine: str, arrivals: Arrivals | None, doubts: bool) -> None:
+    """`doubts` tells whether a model ran outside the range in which it was checked."""
+    error = engine_error("pool", engine, is_checked=not doubts)
+    for run in runs:
+        run.time_error = (
+            p99_error(error, run.metrics, len(arrivals.times_ps)) if arrivals else error
+        )
 
 
 def verdict(host: Run, near: Run, job: PoolJob, layouts: Sequence[Layout], machine: Machine) -> str:
@@ -80,9 +89,9 @@ def capacity_note(layouts: Sequence[Layout], machine: Machine) -> list[str]:
 
 
 def _outcome(host: Run, near: Run) -> Iterator[str]:
-    assert host.time_s and near.time_s and host.link_bytes is not None and near.link_bytes
+    assert host.link_bytes is not None and near.link_bytes
     yield (
-        f"Near-memory pooling is {speed(near.time_s, host.time_s, 'the host')}, and moves "
+        f"Near-memory pooling is {pace(near, host, 'the host')}, and moves "
         f"{scaled(near.link_bytes, 'B')} over the channel against {scaled(host.link_bytes, 'B')}."
     )
 
@@ -90,8 +99,8 @@ def _outcome(host: Run, near: Run) -> Iterator[str]:
 def _under_load(host: Run, near: Run, qps: float) -> Iterator[str]:
     ours_s, theirs_s = near.metrics["p99_s"] or 0, host.metrics["p99_s"] or 0
     yield (
-        f"At {qps:,.10g} requests a second, near-memory pooling answers "
-        f"{speed(ours_s, theirs_s, 'the host')} at p99: "
+        f"At {qps:,.10g} requests a second, near-memory pooling answers at p99 "
+        f"{pace(near, host, 'the host', 'p99_s')}: "
         f"{scaled(ours_s, 's')} against {scaled(theirs_s, 's')}."
     )
     for run, side in ((host, "The host"), (near, "Near-memory pooling")):

@@ -197,7 +197,7 @@ def test_a_map_names_the_fastest_design_and_its_gain(monkeypatch):
     assert panels[""] == {
         (1, 10): ("host", ""),
         (1, 20): ("near, hybrid", "1.50×"),
-        (8, 10): ("near, auto", "6.0×"),
+        (8, 10): ("near, auto", "6.2×*"),
         (8, 20): ("near, hybrid", "12.0×"),
     }
 
