@@ -10,14 +10,16 @@ import sys
 import sysconfig
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from nearmem.models import arguments
 from nearmem.models.errors import InputError
+from nearmem.models.settings import Kind
 from nearmem.models.text import read_text, unknown
 
 _loading = threading.RLock()
@@ -27,6 +29,17 @@ _added_folders: list[str] = []
 
 def names_file(text: str) -> bool:
     return any(part.lower().endswith(".py") for part in (text.strip(), text.rpartition(":")[0]))
+
+
+def name_or_file(known: Iterable[str]) -> Kind:
+    """A built-in name, or a user's file. From Python it may be anything, and is checked in use."""
+
+    def check(name: str, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        return value.strip() if names_file(value) else arguments.choice(name, value, known)
+
+    return Kind("|".join([*known, "FILE.py"]), check)
 
 
 def file_and_class(text: str) -> tuple[str, str]:

@@ -12,11 +12,14 @@ from nearmem.host_driver.checkpoint import Checkpoint
 from nearmem.models import arguments
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine
+from nearmem.models.machine.files import MachineSource, load_machine
+from nearmem.models.settings import SWITCH, Checked, Kind, like, one_of, read_whole, setting, taken
 from nearmem.sims.identity import identity
 from nearmem.sims.native.options import NativeOptions
 
 ENGINES = ("rtl", "model", "board")
 _LONG_RUN_S = 60
+_SEED = Kind("SEED", lambda _, value: arguments.seed(value), read_whole)
 
 
 class Parts(NamedTuple):
@@ -27,34 +30,37 @@ class Parts(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class Simulation(Checked):
+    """The settings that the public functions share."""
+
+    machine: MachineSource = None
+    engine: str = setting("rtl", one_of(ENGINES), "what runs the blocks")
+    seed: int | None = setting(0, _SEED, "seeds all that is random")
+    verify: bool = setting(True, SWITCH, "compare with the reference")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup(Simulation):
     machine: Machine = field(default_factory=Machine)
-    engine: str = "rtl"
-    seed: int = 0
-    """None may be given, and is replaced by a fresh seed."""
-    verify: bool = True
-    timing_only: bool = False
+    seed: int = like(Simulation, "seed")
+    timing_only: bool = setting(False, SWITCH, "with --engine model: skip the values")
+    port: str | None = setting(None, Kind("DEVICE"), "with --engine board: its serial device")
     checkpoints: Path | None = None
     """The folder in which runs keep checkpoints. A run goes on from one that it finds there."""
-    port: str | None = None
-    """The board's serial device."""
     native: NativeOptions = field(default_factory=NativeOptions)
 
     def __post_init__(self) -> None:
-        checked = {
-            "engine": arguments.choice("engine", self.engine, ENGINES),
-            "seed": arguments.seed(self.seed),
-            "verify": arguments.switch("verify", self.verify),
-            "timing_only": arguments.switch("timing_only", self.timing_only),
-        }
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
+        super().__post_init__()
         if self.timing_only and self.engine != "model":
             raise InputError("--timing-only skips the values, so it needs --engine model")
         if (self.engine == "board") != (self.port is not None):
             raise InputError("--engine board and --port DEVICE go together")
         if self.native.waves and self.engine != "rtl":
             raise InputError("--waves needs --engine rtl")
+
+    @classmethod
+    def of(cls, given: Simulation) -> "Setup":
+        return taken(cls, given, machine=load_machine(given.machine))
 
     @property
     def verifies(self) -> bool:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nearmem.host_driver.data import limits
-from nearmem.models.errors import InputError
-from nearmem.models.text import unknown
+from nearmem.models.settings import SWITCH, Checked, Kind, one_of, setting, whole
 
 File = str | os.PathLike[str]
 Files = File | Sequence[File]
@@ -14,32 +13,31 @@ Files = File | Sequence[File]
 FORMATS = ("libsvm", "csv", "tsv", "clicks", "criteo", "avazu", "bags", "ratings", "triples")
 FORMATS_BY_SIGNATURE = ("npy", "npz", "parquet")
 DECIMALS = ("point", "comma")
+_FORMAT = one_of(FORMATS + FORMATS_BY_SIGNATURE)._replace(form="FORMAT")
+_NAMES = Kind("A,B,…", lambda _, each: tuple(each.split(",")) if isinstance(each, str) else each)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions:
+class ReadOptions(Checked):
     """Whatever is left out is taken from the file's content."""
 
-    format: str | None = None
-    label: str | None = None
-    """The column to predict: a name, or a number from 1."""
-    columns: Sequence[str] = ()
-    """The columns to use, in order. A feature's may end in `:num` or `:cat`, and `...` stands
-    for all the features not named."""
-    header: bool | None = None
-    decimal: str | None = None
-    hashed: int | None = None
-    """Hash the categories of labelled samples into this many features."""
-
-    def __post_init__(self) -> None:
-        if self.format not in (None, *FORMATS, *FORMATS_BY_SIGNATURE):
-            raise unknown("format", str(self.format), FORMATS + FORMATS_BY_SIGNATURE)
-        if self.decimal not in (None, *DECIMALS):
-            raise unknown("decimal mark", str(self.decimal), DECIMALS)
-        if self.hashed is not None and not 1 <= self.hashed <= limits.FEATURES:
-            raise InputError(f"--hash {self.hashed}: expected 1 to {limits.FEATURES:,} features")
-        if isinstance(self.columns, str):
-            object.__setattr__(self, "columns", tuple(self.columns.split(",")))
+    format: str | None = setting(None, _FORMAT, ", ".join(FORMATS))
+    label: str | None = setting(None, Kind("COLUMN"), "what to predict: a name, or 1, 2, …")
+    columns: Sequence[str] = setting(
+        (),
+        _NAMES,
+        "the columns to use: features (A:cat or A:num sets a type, ... is all the rest), "
+        "or user,item,rating, or head,relation,tail",
+    )
+    header: bool | None = setting(None, SWITCH, "whether the first row names the columns")
+    decimal: str | None = setting(None, one_of(DECIMALS), "the decimal mark")
+    hashed: int | None = setting(
+        None,
+        whole(most=limits.FEATURES),
+        "hash categories into N features",
+        "one for each category",
+        flag="hash",
+    )
 
 
 def listed(files: Files | None) -> list[File]:

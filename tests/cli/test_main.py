@@ -33,7 +33,7 @@ def test_every_public_name_exists():
         ("poool", "did you mean 'pool'?"),
         ("bench dran", "did you mean 'dram'?"),
         ("demo --sead 1", "did you mean '--seed'?"),
-        ("demo --seed x", "expected a number, not 'x'"),
+        ("demo --seed x", "seed = 'x': expected a whole number from 0"),
         ("demo --engine modle", "did you mean 'model'?"),
         ("demo --set host.thread=2", "did you mean 'host.threads'?"),
         ("demo --set host.threads=0", "host.threads = 0"),

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,7 @@ from nearmem.host_driver.pooling.batches import batches_of
 from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Layout
 from nearmem.host_driver.pooling.placement import place
-from nearmem.models import arguments
-from nearmem.models.machine import load_machine
-from nearmem.models.machine.files import MachineSource
-from nearmem.sims.experiments.optimizers import OptimizerChoice
+from nearmem.models.settings import keywords, like
 from nearmem.sims.experiments.pool.baseline import run_host
 from nearmem.sims.experiments.pool.near import NAME, rtl_estimate_s, run_near
 from nearmem.sims.experiments.pool.serving import Arrivals
@@ -27,60 +24,30 @@ from nearmem.sims.experiments.pool.settings import PoolJob
 from nearmem.sims.experiments.pool.summary import add_errors, break_even_bag, remarks, verdict
 from nearmem.sims.experiments.pool.verify import KEPT_BYTES, Outputs, Reference, trained_rows
 from nearmem.sims.result import Result, Run
-from nearmem.sims.setup import Setup
+from nearmem.sims.setup import Setup, Simulation
 
 __all__ = ["PoolJob", "compare_pooling", "run_pool"]
 
 TraceSource = Trace | str | os.PathLike[str] | Mapping[str, ArrayLike] | ArrayLike
 
 
-def compare_pooling(
-    trace: TraceSource,
-    *,
-    ranks: int | None = None,
-    dim: int | None = None,
-    placement: str = PoolJob.placement,
-    mode: str = PoolJob.mode,
-    row_format: str = PoolJob.row_format,
-    batch: int | None = None,
-    train: bool = PoolJob.train,
-    rate: float = PoolJob.rate,
-    optimizer: OptimizerChoice = PoolJob.optimizer,
-    qps: float | None = None,
-    reading: ReadOptions | None = None,
-    machine: MachineSource = None,
-    engine: str = "rtl",
-    seed: int | None = 0,
-    verify: bool = True,
-    timing_only: bool = False,
-) -> Result:
+@dataclass(frozen=True)
+class _Arguments(Simulation, PoolJob):
+    trace: TraceSource
+    _: KW_ONLY
+    timing_only: bool = like(Setup, "timing_only")
+    reading: ReadOptions | None = None
+
+
+@keywords(_Arguments)
+def compare_pooling(given: _Arguments) -> Result:
     """Pools a trace on the host and near memory, as `nearmem pool` does.
 
     `trace` is a file, a generator such as "zipf:rows=1e6,bag=40", a Trace, a dict with the keys of
-    an .npz trace, or an array of bags. `ranks` defaults to the machine's, and `dim` and `batch` to
-    the trace's own, or else 64 and 256. `optimizer` is a name, a file, a subclass of Optimizer or
+    an .npz trace, or an array of bags. `optimizer` is a name, a file, a subclass of Optimizer or
     an object of one. The result has the runs "host" and "near-memory", and a verdict.
     """
-    job = PoolJob(
-        ranks=ranks,
-        dim=dim,
-        placement=placement,
-        mode=mode,
-        row_format=row_format,
-        batch=batch,
-        train=train,
-        rate=rate,
-        optimizer=optimizer,
-        qps=qps,
-    )
-    setup = Setup(
-        machine=load_machine(machine),
-        engine=engine,
-        seed=arguments.seed(seed),
-        verify=verify,
-        timing_only=timing_only,
-    )
-    return run_pool(trace, job, setup, reading)
+    return run_pool(given.trace, given, Setup.of(given), given.reading)
 
 
 def run_pool(

@@ -1,7 +1,7 @@
 """What is asked of `nearmem pool`, and whether it can be done."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,13 +13,15 @@ from nearmem.host_driver.pooling.batches import BATCHES_IN_FLIGHT
 from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Layout, Shape
 from nearmem.host_driver.pooling.placement import PLACEMENTS
-from nearmem.models import arguments
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine
-from nearmem.models.optimizers import Optimizer
+from nearmem.models.machine.dram import MAX_RANKS
+from nearmem.models.optimizers import OPTIMIZERS, Optimizer
+from nearmem.models.settings import SWITCH, Checked, declared, number, one_of, setting, whole
 from nearmem.models.tables import MAX_DIM, ROW_FORMATS, ComputedRows, RowSource, SeededRows
 from nearmem.sims.experiments.optimizers import OptimizerChoice, find_optimizer
 from nearmem.sims.experiments.pool.host import HostTables
+from nearmem.sims.own_code import name_or_file
 from nearmem.sims.setup import Setup
 
 MODES = ("sum", "mean", "max")
@@ -31,36 +33,31 @@ _BYTES_PER_ROW_KEPT = 100  # besides its values: the hash tables that find it
 
 
 @dataclass(frozen=True, kw_only=True)
-class PoolJob:
-    ranks: int | None = None
-    """None stands for the machine's own."""
-    dim: int | None = None
-    """Replaces the widths that the trace gives its tables."""
-    placement: str = "auto"
-    mode: str = "sum"
-    row_format: str = "fp32"
-    batch: int | None = None
-    """Bags of each table that are submitted together. None stands for the trace's own number."""
-    train: bool = False
-    rate: float = 0.01
-    optimizer: OptimizerChoice = "sgd"
-    qps: float | None = None
-    """The batches that arrive in a second. With None, each follows the last as soon as it can."""
+class PoolJob(Checked):
+    ranks: int | None = setting(
+        None, whole("R", most=MAX_RANKS), "DRAM ranks, over all channels", "the machine's"
+    )
+    dim: int | None = setting(
+        None, whole("D", most=MAX_DIM), "values in a row", f"the trace's own widths, or {DIM}"
+    )
+    placement: str = setting("auto", one_of(PLACEMENTS), "how tables are spread over the ranks")
+    mode: str = setting("sum", one_of(MODES), "how a bag's rows are pooled")
+    row_format: str = setting("fp32", one_of(ROW_FORMATS), "how rows are stored")
+    batch: int | None = setting(
+        None, whole("B"), "bags of each table that go together", f"a recorded model's, or {BATCH}"
+    )
+    train: bool = setting(False, SWITCH, "update the rows after each batch")
+    rate: float = setting(0.01, number("RATE", above=0, most=1e6), "the learning rate in training")
+    optimizer: OptimizerChoice = setting("sgd", name_or_file(OPTIMIZERS), "the rule in training")
+    qps: float | None = setting(
+        None,
+        number("Q", least=1, most=1e12),
+        "batches arrive at random at this rate, whether or not earlier ones have finished",
+        "back to back",
+    )
 
     def __post_init__(self) -> None:
-        checked = {
-            "ranks": arguments.optional_whole("ranks", self.ranks),
-            "dim": arguments.optional_whole("dim", self.dim, 1, MAX_DIM),
-            "placement": arguments.choice("placement", self.placement, PLACEMENTS),
-            "mode": arguments.choice("mode", self.mode, MODES),
-            "row_format": arguments.choice("row format", self.row_format, ROW_FORMATS),
-            "batch": arguments.optional_whole("batch", self.batch),
-            "train": arguments.switch("train", self.train),
-            "rate": arguments.number("rate", self.rate, most=1e6, above=0),
-            "qps": None if self.qps is None else arguments.number("qps", self.qps, 1, 1e12),
-        }
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
+        super().__post_init__()
         if self.mode == "max" and self.row_format == "int8":
             raise InputError("mode max needs fp32 or fp16 rows, not int8")
         if self.train and self.mode == "max":
@@ -92,7 +89,7 @@ class PoolJob:
     def config(self, trace: Trace, machine: Machine) -> dict[str, Any]:
         """The settings as a result records them, with the defaults filled in."""
         dims = {shape.dim for shape in self.shapes(trace)}
-        return {each.name: getattr(self, each.name) for each in fields(self)} | {
+        return {name: getattr(self, name) for name in declared(PoolJob)} | {
             "ranks": self.ranks_on(machine),
             "batch": self.batch_in(trace),
             "dim": dims.pop() if len(dims) == 1 else None,

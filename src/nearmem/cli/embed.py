@@ -9,8 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from nearmem.cli.reading import add_reading_arguments, read_options
+from nearmem.cli.reading import add_reading_arguments
 from nearmem.cli.values import count, number, one_of, some_of
+from nearmem.host_driver.data.options import ReadOptions
+from nearmem.models.settings import taken
 from nearmem.sims.own_code import names_file
 
 if TYPE_CHECKING:
@@ -99,7 +101,7 @@ def simulate(args: Namespace, setup: "Setup") -> "Result":
     from nearmem.sims.experiments.embed.run import run_embed
     from nearmem.sims.experiments.embed.settings import EmbedSettings, learner_class, policy_classes
 
-    learner, reading = learner_class(args.learner, args.data), read_options(args)
+    learner, reading = learner_class(args.learner, args.data), taken(ReadOptions, args)
     settings = EmbedSettings(
         learner=learner,
         policies=policy_classes(args.policy),

@@ -15,8 +15,9 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import asdict, fields
 from typing import TYPE_CHECKING
 
-from nearmem.cli.reading import add_reading_arguments, read_options
+from nearmem.cli.reading import add_reading_arguments
 from nearmem.cli.values import count, number, one_of
+from nearmem.host_driver.data.options import ReadOptions
 from nearmem.host_driver.linear.settings import (
     ALGORITHM_NAMES,
     EPOCH,
@@ -27,6 +28,7 @@ from nearmem.host_driver.linear.settings import (
     Settings,
 )
 from nearmem.models.errors import InputError
+from nearmem.models.settings import taken
 from nearmem.sims.own_code import names_file
 
 if TYPE_CHECKING:
@@ -105,7 +107,7 @@ def simulate(args: Namespace, setup: Setup) -> Result:
     from nearmem.sims.experiments.linear.run import train_linear
 
     settings = Settings(**{each.name: getattr(args, each.name) for each in fields(Settings)})
-    options = read_options(args)
+    options = taken(ReadOptions, args)
     if not data.is_generator(args.train):
         train, test = data.read_labelled(args.train, args.test, options)
         result = train_linear(train, test, args.algo, settings, setup, scheduler=args.scheduler)

@@ -4,11 +4,13 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGrou
 from collections.abc import Sequence
 from pathlib import Path
 
-from nearmem.cli.values import one_of, whole
+from nearmem.cli.flags import add_flag, add_flags
+from nearmem.cli.values import whole
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine, load_machine
+from nearmem.models.settings import declared, one_of, taken
 from nearmem.sims.native.options import NativeOptions, Waves
-from nearmem.sims.setup import Setup
+from nearmem.sims.setup import Setup, Simulation
 
 
 def add_machine_options(parser: ArgumentParser, default: str | None = None) -> None:
@@ -45,23 +47,15 @@ def add_common_options(
     compares: bool = False,
 ) -> None:
     add_machine_options(parser, machine)
-    parser.set_defaults(timing_only=False, port=None, waves=None, sensitivity=False)
-    add = parser.add_argument_group("simulation").add_argument
-    add(
-        "--engine",
-        type=one_of("engine", engines),
-        default=engines[0],
-        metavar="|".join(engines),
-        help="what runs the blocks (default: %(default)s)",
-    )
-    if "model" in engines:
-        add("--timing-only", action="store_true", help="with --engine model: skip the values")
-    if "board" in engines:
-        add("--port", metavar="DEVICE", help="with --engine board: its serial device")
-    add("--seed", type=whole, default=0, help="seeds all that is random (default: 0)")
-    add("--no-verify", action="store_true", help="do not compare with the reference")
+    parser.set_defaults(waves=None, sensitivity=False)
+    group = parser.add_argument_group("simulation")
+    engine = declared(Setup)["engine"]._replace(default=engines[0], kind=one_of(engines))
+    add_flag(group, "engine", engine)
+    needs = {"timing_only": "model", "port": "board"}
+    add_flags(group, Setup, without=[name for name in needs if needs[name] not in engines])
+    add_flags(group, Simulation, without=["engine", "seed"])
     if compares:
-        add(
+        group.add_argument(
             "--sensitivity",
             action="store_true",
             help="repeat the comparison in the model, with each assumed key halved and doubled",
@@ -86,16 +80,8 @@ def setup_from(args: Namespace) -> Setup:
     for flag in ("resume", "waves"):
         if getattr(args, flag) and args.out is None:
             raise InputError(f"--{flag} needs --out DIR")
-    return Setup(
-        machine=machine_from(args),
-        engine=args.engine,
-        seed=args.seed,
-        verify=not args.no_verify,
-        timing_only=args.timing_only,
-        checkpoints=args.out,
-        port=args.port,
-        native=NativeOptions(waves=args.waves and Waves(args.out / "waves.vcd", *args.waves)),
-    )
+    native = NativeOptions(waves=args.waves and Waves(args.out / "waves.vcd", *args.waves))
+    return taken(Setup, args, machine=machine_from(args), checkpoints=args.out, native=native)
 
 
 def _window(text: str) -> list[int]:

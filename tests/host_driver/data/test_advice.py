@@ -7,9 +7,11 @@ from argparse import ArgumentParser
 
 import pytest
 
-from nearmem.cli.reading import add_reading_arguments, read_options
+from nearmem.cli.reading import add_reading_arguments
 from nearmem.host_driver.data import limits
+from nearmem.host_driver.data.options import ReadOptions
 from nearmem.models.errors import InputError
+from nearmem.models.settings import taken
 from tests.host_driver.data.samples import (
     LIBSVM,
     NUMBERS,
@@ -34,7 +36,7 @@ SORTED = [[f"a{n}", f"b{n}", f"r{n % 2}"] for n in range(30)]
 
 def options(flags):
     add_reading_arguments(parser := ArgumentParser())
-    return read_options(parser.parse_args(shlex.split(" ".join(flags))))
+    return taken(ReadOptions, parser.parse_args(shlex.split(" ".join(flags))))
 
 
 def columns(rows, *order):

@@ -117,7 +117,7 @@ def test_flags_settle_doubt(write):
         ({"format": "criteo"}, "expected Criteo's 40 columns, but found 3"),
         ({"format": "triples"}, "--format triples does not fit"),
         ({"format": "libsmv"}, "did you mean 'libsvm'"),
-        ({"hashed": 10**12}, "expected 1 to 268,435,456 features"),
+        ({"hashed": 10**12}, "from 1 to 268,435,456"),
     ],
 )
 def test_options_that_do_not_fit(write, options, message):
