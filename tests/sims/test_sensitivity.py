@@ -7,39 +7,71 @@ from nearmem.sims.sensitivity import add_sensitivity, assumed_keys
 from nearmem.sims.setup import Setup
 
 
-def analysed(times_of, **config):
-    """`times_of` gives each run's time, or its other fields, on a machine."""
+def analysed(times_of, in_rtl=None):
+    """`times_of` gives each run's time, or its other fields, on a machine. `in_rtl` replaces it
+    for the first result."""
 
     def repeat(setup):
+        times = in_rtl if in_rtl and setup.engine == "rtl" else times_of(setup.machine)
         runs = [
             Run(name=name, engine=setup.engine, **(t if isinstance(t, dict) else {"time_s": t}))
-            for name, t in times_of(setup.machine).items()
+            for name, t in times.items()
         ]
-        return Result(command="toy", config=config, runs=runs)
+        return Result(command="demo", config={}, runs=runs)
 
     add_sensitivity(result := repeat(Setup()), Setup(), repeat)
     return result
 
 
 def test_the_range_of_the_gain_and_the_key_that_changes_the_winner():
-    result = analysed(lambda m: {"old": 400 + m.host.queue_op_ns, "new": m.pcie.doorbell_ns})
+    result = analysed(lambda m: {"old": 320 + m.dma.device_latency_ns, "new": m.pcie.doorbell_ns})
     (found,) = result.sensitivity
     assert found["gains"] == {"old": {"unchanged": 1.4, "least": 0.7, "most": 2.8}}
     assert found["changes_winner"] == ["pcie.doorbell_ns"]
     assert "new is from 1.43× slower to 2.8× faster than old" in result.verdict
     assert "old wins with pcie.doorbell_ns doubled" in result.verdict
     (rows,) = result.tables.values()
-    assert [row["key"] for row in rows] == ["host.queue_op_ns", "pcie.doorbell_ns"]
+    assert [row["key"] for row in rows] == ["dma.device_latency_ns", "pcie.doorbell_ns"]
     assert rows[1]["doubled"] == "1.43× slower; old wins"
 
 
 def test_the_verdict_names_the_strongest_rival_and_a_table_the_others():
     result = analysed(lambda machine: {"c": 3000, "b": 1200, "a": machine.pcie.doorbell_ns})
-    assert "a is 2.0× to 8.0× faster than b. No key changes the winner." in result.verdict
+    assert (
+        "a is 2.0× to 8.0× faster than b. On time, a wins, and no key changes that."
+        in result.verdict
+    )
     assert result.tables["Range of a's gain in time"][1] == {
         "against": "c",
         "gain": "5.0× to 20.0× faster",
     }
+
+
+def test_the_trials_start_from_the_verdicts_figures_where_the_model_has_another_winner():
+    result = analysed(lambda m: {"old": 400, "new": m.pcie.doorbell_ns}, {"old": 400, "new": 600})
+    (found,) = result.sensitivity
+    assert found["winner"] == "old"
+    assert found["gains"] == {"new": {"unchanged": 1.5, "least": 0.75, "most": 3}}
+    assert "old wins, but new wins with pcie.doorbell_ns halved." in result.verdict
+    assert "the model that tried the keys would favour new" in result.verdict
+
+
+def test_a_lead_within_the_error_makes_no_winner():
+    def times_of(machine):
+        times_s = {"a": machine.pcie.doorbell_ns + 1000, "b": 1340}
+        return {name: {"time_s": each, "time_error": 0.1} for name, each in times_s.items()}
+
+    result = analysed(times_of)
+    assert result.sensitivity[0]["too_close"]
+    assert result.verdict.endswith(
+        "On time, it is too close to call, but a wins with pcie.doorbell_ns halved; "
+        "b wins with pcie.doorbell_ns doubled."
+    )
+
+
+def test_a_run_that_the_machine_could_not_make_does_not_compete():
+    result = analysed(lambda _: {"a": 2, "b": 3, "p2p": {"time_s": 1, "is_possible": False}})
+    assert result.sensitivity[0]["winner"] == "a" and "p2p" not in result.verdict
 
 
 def test_a_key_that_is_not_assumed_is_left_alone():
@@ -82,9 +114,15 @@ def test_every_tried_value_is_a_valid_machine(preset):
             assert load_machine(machine, {key: value}) != machine
 
 
-def test_a_real_comparison_keeps_its_figures(cli):
-    job = ["pool", "zipf:rows=30,tables=2,bags=256,bag=80", "--ranks=2", "--engine=model", "--json"]
+def test_a_real_comparison_keeps_its_figures_and_its_winner(cli):
+    trace = "zipf:alpha=0,rows=1e6,tables=2,bags=160,bag=20"
+    job = f"pool {trace} --dim 32 --batch 4 --qps 1e5 --machine recnmp --json".split()
     plain, tried = cli(*job).json, cli(*job, "--sensitivity").json
-    assert [run["time_s"] for run in tried["runs"]] == [run["time_s"] for run in plain["runs"]]
-    trials = {trial["key"] for trial in tried["sensitivity"][0]["trials"]}
-    assert "host.cache_gb_per_s" in trials and "pcie.doorbell_ns" not in trials
+    assert tried["verdict"].startswith(plain["verdict"])
+    best, other = sorted(plain["runs"], key=lambda run: run["metrics"]["p99_s"])
+    found = tried["sensitivity"][0]
+    assert (found["winner"], found["too_close"]) == (best["name"], "too close" in plain["verdict"])
+    gain = other["metrics"]["p99_s"] / best["metrics"]["p99_s"]
+    assert found["gains"][other["name"]]["unchanged"] == gain
+    trials = {trial["key"] for trial in found["trials"]}
+    assert "host.reaction_ns" in trials and "pcie.doorbell_ns" not in trials

@@ -1,0 +1,74 @@
+"""The keys of a machine description that can change no figure of a command, and why.
+
+A key that no rule here matches counts as used. The tests change every key that a rule does match.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from nearmem.models.machine import Machine
+from nearmem.models.text import flattened
+from nearmem.sims.result import Result
+
+# A pattern matches the start of a key's dotted name.
+_PARTS = {
+    "DPUs": r"dpu\.|energy.dpu_",
+    "pooling units": r"pool\.(?!ranks_per_unit)|energy.pool_|host.pack_ns",
+    "PCIe links": r"dma\.|pcie\.|energy.pcie_",
+    "GPUs": r"device\.|energy.gpu_|host.(price_usd|queue_op_ns)",
+}
+_MOST_NAMED = 4
+
+
+def name_unused_keys(result: Result, machine: Machine) -> Result:
+    """Adds a remark on each key that the user set in vain."""
+    result.remarks += unused_remarks(machine, result.command, result.config)
+    return result
+
+
+def unused_remarks(machine: Machine, command: str, config: Mapping[str, Any]) -> Iterator[str]:
+    found: dict[str, list[str]] = {}
+    for key, reason in unused_keys(machine, command, config).items():
+        if key in machine.given_keys:
+            found.setdefault(reason, []).append(key)
+    for reason, keys in found.items():
+        if len(keys) > _MOST_NAMED + 1:
+            keys[_MOST_NAMED:] = [f"{len(keys) - _MOST_NAMED} more keys"]
+        *first, last = keys
+        subject = f"{', '.join(first)} and {last} have" if first else f"{last} has"
+        yield f"{subject} no effect, since {reason}."
+
+
+def unused_keys(machine: Machine, command: str, config: Mapping[str, Any]) -> dict[str, str]:
+    """`config` is the result's. Each key gets the first reason that applies."""
+    keys, found = dict(flattened(machine.model_dump())), {}
+    for pattern, applies, reason in _rules(machine, command, config):
+        found = {key: reason for key in keys if applies and re.match(pattern, key)} | found
+    return {key: found[key] for key in keys if key in found}
+
+
+def _rules(
+    machine: Machine, command: str, config: Mapping[str, Any]
+) -> Iterator[tuple[str, object, str]]:
+    """Each gives keys, whether they are unused, and why."""
+    memories = config.get("host_memory") or ()
+    present = {
+        "DPUs": command in ("demo", "linear", "kernel", "upmem", "bench dpu"),
+        "pooling units": command in ("demo", "pool") or "pool" in memories,
+        "PCIe links": command in ("demo", "embed", "bench pcie") or config.get("policy"),
+        "GPUs": command in ("demo", "embed", "torch"),
+    }
+    if command in ("validate", "bench speed"):  # these run every block, on machines of their own
+        return
+    if block := config.get("gateware"):
+        yield rf"(?!{block}\.)", True, f"only the section {block} reaches this block"
+    for part, pattern in _PARTS.items():
+        yield pattern, not present[part], f"this job has no {part}"
+    host, ranks = machine.host, config.get("ranks")
+    yield r"cxl\.(?!enabled)|energy.cxl_", not machine.cxl.enabled, "cxl.enabled is off"
+    yield "host.memory_gb_per_s", host.same_dram, "host.same_dram is on"
+    yield "dram.ranks", ranks and ranks != machine.ranks, "the job has its own number of ranks"
+    yield "energy.pool_cache_pj", not machine.pool.cache_kib, "pool.cache_kib is 0"
+    roofline = "device.(fp32_tflops|step_overhead_us)"
+    yield roofline, machine.device.measured_step_us, "device.measured_step_us replaces the roofline"
