@@ -76,6 +76,8 @@ class Store(ABC):
 
     pools_on_devices = False
     """Whether each device gets single rows, and sums its own bags."""
+    has_peers = False
+    """Whether the devices write into each other's memories."""
 
     def __init__(self, host: Host, training: Training) -> None:
         self.host, self.training = host, training
@@ -87,7 +89,7 @@ class Store(ABC):
 
     @abstractmethod
     def load(self, trained: Trained) -> None:
-        """Sets the dense parameters, and those rows that do not have their initial values."""
+        """Sets those rows that do not have their initial values."""
 
     @abstractmethod
     def unload(self) -> Trained:
@@ -101,7 +103,8 @@ class Store(ABC):
         """The host's bookkeeping for the step, in operations on one key."""
 
     @abstractmethod
-    def read(self) -> Delivery: ...
+    def read(self) -> Floats:
+        """Waits until the devices have the step's bags, and gives them."""
 
     def while_computing(self, end_ps: int) -> None:  # noqa: B027 - optional
         """May use the time until the devices have finished."""

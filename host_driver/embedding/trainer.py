@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from nearmem.host_driver.data.limits import require_memory
+from nearmem.host_driver.embedding.dense import DenseParameters
 from nearmem.host_driver.embedding.host import COMPUTE
 from nearmem.host_driver.embedding.store import REHEARSAL, Delivery, Store, check_batches
 from nearmem.models.errors import MismatchError
@@ -50,7 +51,9 @@ class Trainer:
         """Loads the initial values, or those of a checkpoint."""
         model, self.step = self.training.model, step
         nothing = Trained.zeros(model, self.training.optimizer, np.arange(0), model.initial_dense)
-        self.store.load(trained or nothing)
+        self.store.load(trained := trained or nothing)
+        peers = self.store.has_peers
+        self._dense = DenseParameters(self.host, self.training, trained.dense, peers=peers)
 
     def announce(self, batches: Sequence[Batch]) -> None:
         """A coming step is now in view. It has one batch for each device."""
@@ -65,7 +68,7 @@ class Trainer:
         # Keys are known ahead, so the threads do a step's upkeep while the one before it runs.
         self._finish_upkeep()
         self.host.threads.upkeep(self.host.now_ps, self.store.upkeep_operations())
-        delivery = self.store.read()
+        delivery = Delivery(self.store.read(), self._dense.read())
         if self.reference:
             expected = self._timed(self.reference.read, self.announced[0])
             if self.verifies:
@@ -81,10 +84,13 @@ class Trainer:
         for device, own_ps in enumerate(compute_ps):
             span = start_ps, start_ps + own_ps
             host.timeline.add(f"device {device}/compute", f"step {self.step}", *span)
+        self._dense.write(gradients.dense, gradients.dense_rate, max(compute_ps, default=0))
         if compute_ps:
             self.store.while_computing(end_ps := start_ps + max(compute_ps))
             host.sleep(COMPUTE, end_ps)
             host.sleep("sync", host.now_ps + host.reaction_ps)
+        if gradients.are_rescaled:
+            self._dense.agree()
         self.store.write(gradients)
         self.announced.popleft()
         self.step += 1
@@ -99,11 +105,12 @@ class Trainer:
     def drain(self) -> None:
         """Waits until every write has been applied."""
         self.store.drain()
+        self._dense.wait()
         self._finish_upkeep()
 
     def trained(self) -> Trained:
         """The tables after `drain`, as the hardware holds them."""
-        trained = self.store.unload()
+        trained = self.store.unload()._replace(dense=self._dense.values)
         if self.reference and self.verifies:
             expected = self._timed(self.reference.trained, trained.keys)
             require_same_bits("after training", trained._asdict(), expected._asdict())

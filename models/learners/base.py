@@ -115,6 +115,8 @@ class StepGradients(NamedTuple):
     """Each device's gradient of the dense parameters."""
     rate: float
     dense_rate: float = 0.0
+    are_rescaled: bool = False
+    """Whether a factor that the devices had to agree on is in them, as after clipping by norm."""
 
 
 class Parameters(ABC):
@@ -135,6 +137,11 @@ class Parameters(ABC):
     """The numbers of the tables that are only read."""
     initial_dense: Floats = _NO_DENSE
     """Parameters outside the tables, which every device reads and writes in every step."""
+
+    @property
+    def dense_size(self) -> int:
+        """The number of floats that the devices exchange. Someone else may keep their values."""
+        return len(self.initial_dense)
 
     @abstractmethod
     def initial_rows(self, keys: Ints) -> Floats: ...

@@ -13,6 +13,7 @@ from nearmem.host_driver.embedding.frugal.devices import Devices
 from nearmem.host_driver.embedding.frugal.queue import NEVER, StepQueue, rising
 from nearmem.host_driver.embedding.frugal.step import Step
 from nearmem.models.learners.base import Floats, Ints
+from nearmem.models.tables import distinct
 
 Rank = Callable[[Ints, Ints], Ints]
 """From when writes are due and when they were made, the order in which to flush them."""
@@ -131,7 +132,7 @@ class Backlog:
         self._head_of_row[step.rows], self._head[writes] = heads, heads[step.row_of]
         self._next[writes[:-1]] = writes[1:]
         self._next[writes[step.first_use[1:] - 1]] = _NONE
-        self._row[heads], self._rate[heads] = step.rows, step.rates
+        self._row[heads], self._rate[heads] = step.rows, step.rate
         self._missing[heads] = np.diff(step.first_use)
 
     def rerank(self, rows: Ints, due: int) -> int:
@@ -227,7 +228,10 @@ class Backlog:
             total[chains] += gradients
             self._in_use[links] = False
         stored = read(devices.dma, places := self.table[rows])
-        stored = devices.updated(stored, total, rows, self._rate[heads], self._made[heads])
+        for step in distinct(made := self._made[heads]).tolist():
+            own = np.flatnonzero(made == step)
+            before = stored.take(own, axis=0), total.take(own, axis=0)
+            stored[own] = devices.updated(*before, float(self._rate[heads[own[0]]]), step)
         devices.dma.write(places, stored)
 
     def _replace(self, rows: Ints) -> None:

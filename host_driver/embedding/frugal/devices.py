@@ -8,12 +8,10 @@ from nearmem.host_driver.blocks.dma.api import Rows
 from nearmem.host_driver.embedding.arrays import groups, grown
 from nearmem.host_driver.embedding.buffers import read
 from nearmem.host_driver.embedding.frugal.directory import Directory
-from nearmem.host_driver.embedding.frugal.placement import Placement, dense_rows
+from nearmem.host_driver.embedding.frugal.placement import Placement
 from nearmem.host_driver.embedding.host import Host
 from nearmem.host_driver.embedding.store import Training
 from nearmem.models.learners.base import Floats, Ints
-from nearmem.models.optimizers import SGD
-from nearmem.models.tables import distinct
 from nearmem.models.timing.dma.device import memory_ps
 
 _MOST_TOUCHED_BYTES = 2**37
@@ -32,17 +30,14 @@ class Devices:
     def __init__(self, host: Host, training: Training, placement: Placement, dim: int) -> None:
         self.host, self.dma, self.placement, self.directory = host, host.dma, placement, Directory()
         self.machine, self.tuning, self.count = training.machine, training.tuning, host.dma.devices
-        self._model, self._optimizer = training.model, training.optimizer
+        self._optimizer = training.optimizer
         self.dim, self.stored_floats = dim, dim + training.optimizer.state_size(dim)
         self.row_bytes, self.stored_bytes = 4 * dim, 4 * self.stored_floats
         alignment = math.gcd(self.row_bytes, _LINE_BYTES)  # state must not misalign the values
         self.pitch_bytes = -(-self.stored_bytes // alignment) * alignment
-        self.most_rows = min(
-            int(self._model.first_keys[-1]) + dense_rows(self._model),
-            _MOST_TOUCHED_BYTES // self.pitch_bytes,
-            _MOST_TOUCHED_ROWS,
-        )
-        copies = min(placement.room + dense_rows(self._model), self.most_rows)
+        keys = int(training.model.first_keys[-1])
+        self.most_rows = min(keys, _MOST_TOUCHED_BYTES // self.pitch_bytes, _MOST_TOUCHED_ROWS)
+        copies = min(placement.room, self.most_rows)
         self.copies = [self.allocate(device, copies) for device in range(self.count)]
         self.copy_of = np.zeros(0, np.int32)
         """For each row that its owner keeps, the place of that copy."""
@@ -51,19 +46,11 @@ class Devices:
     def allocate(self, place: int, count: int) -> Rows:
         return self.dma.allocate(place, count, self.stored_bytes, self.pitch_bytes)
 
-    def updated(
-        self, stored: Floats, gradients: Floats, rows: Ints, rates: Floats, steps: Ints
-    ) -> Floats:
-        """`stored` after one update of each row. Dense parameters always take plain SGD."""
-        is_dense = self.directory.keys[rows] >= self._model.first_keys[-1]
-        kinds = 2 * steps + is_dense
-        for kind in distinct(kinds).tolist():
-            own = np.flatnonzero(kinds == kind)
-            optimizer, width = (SGD, self.dim) if kind % 2 else (self._optimizer, None)
-            if not math.isnan(rate := float(rates[own[0]])):  # see REHEARSAL
-                before = stored.take(own, axis=0)[:, :width], gradients.take(own, axis=0)
-                stored[own, :width] = optimizer.updated(*before, rate, kind // 2 + 1)
-        return stored
+    def updated(self, stored: Floats, gradients: Floats, rate: float, step: int) -> Floats:
+        """`stored` after the update of one step."""
+        if math.isnan(rate) or not len(stored):  # see REHEARSAL
+            return stored
+        return self._optimizer.updated(stored, gradients, rate, step + 1)
 
     def pass_update_time(self, of_gradients: Ints, of_rows: Ints) -> None:
         """Given the device of each gradient and of each row, waits for the busiest. It reads each

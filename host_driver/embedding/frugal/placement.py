@@ -14,6 +14,7 @@ from nearmem.models.learners.base import Batch, Ints, Parameters
 from nearmem.models.tables import distinct
 
 _STEP_BUFFERS = 3  # this step's rows, the next one's, and the gradients
+_DENSE_COPIES = 2  # the values and their gradients
 
 Profile = Callable[[], Ints]
 """Gives the keys of some typical steps, from which the hottest rows are chosen."""
@@ -29,19 +30,15 @@ def owners(keys: Ints, devices: int) -> Ints:
     return (keys + start) % devices
 
 
-def dense_rows(model: Parameters) -> int:
-    """Dense parameters travel as this many rows after the tables, read by every device."""
-    return -(-len(model.initial_dense) // model.dim)
-
-
 def place_rows(training: Training, batches: Sequence[Batch], profile: Profile) -> "Placement":
     """Fills each device's memory with copies, but for the buffers of a step like `batches`."""
     model, memory_gb = training.model, training.machine.device.memory_gb
-    step_rows = dense_rows(model) + max(len(distinct(batch.keys)) for batch in batches)
-    buffers = dense_rows(model) + (_STEP_BUFFERS + training.tuning.backlog) * step_rows
+    step_rows = max(len(distinct(batch.keys)) for batch in batches)
     dims = [model.dim_of(table) for table in range(len(model.tables))]
     sizes = [4 * (dim + training.optimizer.state_size(dim)) for dim in dims]
     row_bytes = round(np.average(sizes, weights=[max(table.rows, 1) for table in model.tables]))
+    dense_rows = _DENSE_COPIES * 4 * model.dense_size // row_bytes
+    buffers = dense_rows + (_STEP_BUFFERS + training.tuning.backlog) * step_rows
     room = int(memory_gb * 1e9) // row_bytes - buffers
     if room < 0:
         raise DoesNotFitError(
@@ -52,7 +49,7 @@ def place_rows(training: Training, batches: Sequence[Batch], profile: Profile) -
 
 
 class Placement:
-    """An owner keeps up to `room` of the tables' rows, the hottest first, and the dense ones."""
+    """An owner keeps up to `room` of the tables' rows, the hottest first."""
 
     def __init__(self, model: Parameters, room: int, profile: Profile | None = None) -> None:
         self._devices, self._table_keys = model.devices, int(model.first_keys[-1])
@@ -91,7 +88,7 @@ class Placement:
         if self.fits:
             return np.ones(len(keys), bool)
         # Room that the hot rows leave goes to the lowest keys, which are as cold as any.
-        kept = (keys // self._devices < self._spare[owner]) | (keys >= self._table_keys)
+        kept = np.asarray(keys // self._devices < self._spare[owner])
         if len(self._hot):
             kept |= self._hot.take(np.searchsorted(self._hot, keys), mode="clip") == keys
         return kept
@@ -128,8 +125,7 @@ class WholeTables(Placement):
         self.room = min(room, self.shard)
 
     def owners(self, keys: Ints) -> Ints:
-        of_tables = self._owner_of.take(self._model.table_of(keys), mode="clip")
-        return np.where(keys < self._table_keys, of_tables, super().owners(keys))
+        return self._owner_of[self._model.table_of(keys)]
 
     def require_fit(self, policy: str) -> None:
         if not self.fits:

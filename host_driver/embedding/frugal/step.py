@@ -7,29 +7,28 @@ import numpy as np
 from nearmem.host_driver.embedding.arrays import groups, run_starts
 from nearmem.host_driver.embedding.frugal.placement import Placement
 from nearmem.models.learners.bags import Pooling, join
-from nearmem.models.learners.base import Batch, Floats, Ints
+from nearmem.models.learners.base import Batch, Ints
 
 
 class Step:
     """A device writes every row that it reads, so one list serves as both sets.
 
     A *use* is one device's read and write of one row. Uses are sorted by key and then by device,
-    which is the order in which a row's gradients are added. `keys`, `rows`, `owner`, `kept` and
-    `rates` have an entry for each distinct row; `device` and `row_of` have one for each use.
+    which is the order in which a row's gradients are added. `keys`, `rows`, `owner` and
+    `kept` have an entry for each distinct row; `device` and `row_of` have one for each use.
     """
 
     rows: Ints
     """Each key's number in the directory of `Devices`."""
 
-    rates: Floats
-    """Each row's learning rate, which is known once the step is written."""
+    rate: float
+    """The learning rate, which is known once the step is written."""
 
     def __init__(
         self,
         number: int,
         batches: Sequence[Batch],
         placement: Placement,
-        dense_keys: Ints,
         *,
         is_frozen: bool = False,
     ) -> None:
@@ -42,8 +41,6 @@ class Step:
         self.table_uses = len(uses)
         self.pooling = Pooling(batch, places, len(uses))
 
-        dense_uses = np.add.outer(dense_keys * devices, np.arange(devices)).ravel()
-        uses = np.concatenate([uses, dense_uses])
         keys = uses // devices
         self.device = uses - keys * devices
         is_first = run_starts(keys)

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from nearmem.host_driver.blocks.dma.api import Dma
 from nearmem.host_driver.embedding.frugal.devices import Devices
-from nearmem.host_driver.embedding.frugal.placement import Placement, dense_rows
+from nearmem.host_driver.embedding.frugal.placement import Placement
 from nearmem.host_driver.embedding.frugal.policies import Policy
 from nearmem.host_driver.embedding.frugal.step import Step
 from nearmem.host_driver.embedding.host import Host
-from nearmem.host_driver.embedding.store import Delivery, Store, Training
+from nearmem.host_driver.embedding.store import Store, Training
 from nearmem.models.errors import InputError
 from nearmem.models.learners.base import Batch, Floats, Ints, StepGradients
 from nearmem.models.reference.training import Trained
@@ -23,11 +23,9 @@ class _Group(NamedTuple):
     """Tables that have one width and are all frozen or all trained. They share a policy."""
 
     tables: list[int]
-    """The number after the last table's stands for the dense parameters."""
     is_frozen: bool
     devices: Devices
     policy: Policy
-    dense_keys: Ints
 
 
 class _Part(NamedTuple):
@@ -47,17 +45,14 @@ class RowStore(Store):
     ) -> None:
         super().__init__(Host(training.machine, dma), training)
         self._model = model = training.model
-        self.pools_on_devices = not policy.pools_at_owner
+        self.pools_on_devices, self.has_peers = not policy.pools_at_owner, policy.needs_peer_to_peer
         kinds: dict[tuple[int, bool], list[int]] = {}
-        if dense_rows(model):
-            kinds[model.dim, False] = [len(model.tables)]
         for table in range(len(model.tables)):
             kinds.setdefault((model.dim_of(table), table in model.frozen_tables), []).append(table)
         self._groups: list[_Group] = []
         for (dim, is_frozen), tables in kinds.items():
             devices = Devices(self.host, training, placement, dim)
-            dense_keys = model.first_keys[-1] + np.arange(dense_rows(model) * (not self._groups))
-            self._groups.append(_Group(tables, is_frozen, devices, policy(devices), dense_keys))
+            self._groups.append(_Group(tables, is_frozen, devices, policy(devices)))
         self._window: deque[tuple[int, list[_Part]]] = deque()
         self._rows_read: list[Floats] = []
 
@@ -67,11 +62,11 @@ class RowStore(Store):
 
     def load(self, trained: Trained) -> None:
         for group in self._groups:
-            dim, floats = group.devices.dim, group.devices.stored_floats
-            own = np.flatnonzero(self._is_in(group, trained.keys))
-            dense = np.pad(self._as_rows(group, trained.dense), [(0, 0), (0, floats - dim)])
-            stored = np.vstack([dense, trained.get(own, dim, floats - dim)])
-            self._load(group, np.concatenate([group.dense_keys, trained.keys[own]]), stored)
+            devices, own = group.devices, np.flatnonzero(self._is_in(group, trained.keys))
+            owner = devices.placement.owners(keys := trained.keys[own])
+            rows, kept = devices.directory.rows(keys), devices.placement.keeps(keys, owner)
+            stored = trained.get(own, devices.dim, devices.stored_floats - devices.dim)
+            group.policy.load(rows, owner, kept, stored)
 
     def unload(self) -> Trained:
         model, has_values = self._model, self.training.values
@@ -81,9 +76,7 @@ class RowStore(Store):
         for group, own in zip(self._groups, held, strict=True):
             stored = group.policy.unload(np.arange(len(own)))
             every.put(np.searchsorted(keys, own), group.devices.dim, stored)
-        end = np.searchsorted(keys, model.first_keys[-1])
-        dense = every.rows[end:].ravel()[: len(model.initial_dense)]
-        return Trained(keys[:end], every.rows[:end], every.state[:end], dense)
+        return every
 
     def unfinished_steps(self, number: int) -> int:
         oldest = min(group.policy.oldest_write() for group in self._groups)
@@ -102,8 +95,7 @@ class RowStore(Store):
         parts = []
         for group in self._groups:
             own, places = self._share(group, batches)
-            placement = group.devices.placement
-            step = Step(number, own, placement, group.dense_keys, is_frozen=group.is_frozen)
+            step = Step(number, own, group.devices.placement, is_frozen=group.is_frozen)
             # A copy that its owner does not read now is out of date before it is ever read.
             is_read = np.full(len(step.keys), group.is_frozen)
             is_read[step.row_of[step.by_owner]] = True
@@ -115,7 +107,7 @@ class RowStore(Store):
     def upkeep_operations(self) -> int:
         return sum(group.policy.upkeep_operations(step) for group, step, _ in self._window[0][1])
 
-    def read(self) -> Delivery:
+    def read(self) -> Floats:
         model, (count, parts) = self._model, self._window[0]
         for group, step, _ in parts:
             group.policy.start_read(step)
@@ -125,11 +117,9 @@ class RowStore(Store):
             rows, own = stored[:, : group.devices.dim], bags[places, : group.devices.dim]
             if self.training.values:
                 self.host.add_to_checksum(rows)
-                own = step.pooling.forward(rows[: step.table_uses])
+                own = step.pooling.forward(rows)
             bags[places, : rows.shape[1]] = group.policy.deliver_bags(step, own)
-        dense = self._rows_read[0][parts[0].step.table_uses :, : model.dim]
-        size, devices = len(model.initial_dense), range(model.devices)
-        return Delivery(bags, [dense[n :: model.devices].ravel()[:size] for n in devices])
+        return bags
 
     def while_computing(self, end_ps: int) -> None:
         for group, step, _ in self._window[0][1]:
@@ -142,16 +132,9 @@ class RowStore(Store):
             if group.is_frozen:
                 group.policy.skip_write(step)
                 continue
-            dim, dense_count = group.devices.dim, len(group.dense_keys)
-            step.rates = np.full(len(step.keys), gradients.rate, np.float32)
-            step.rates[len(step.keys) - dense_count :] = gradients.dense_rate
-            for_uses = rows[:, :dim]
+            dim, step.rate = group.devices.dim, gradients.rate
             for_bags = group.policy.collect_gradients(step, gradients.bags[places, :dim])
-            if self.training.values:
-                for_uses = step.pooling.backward(for_bags)
-                if dense_count:
-                    for_dense = np.stack([self._as_rows(group, own) for own in gradients.dense], 1)
-                    for_uses = np.vstack([for_uses, for_dense.reshape(-1, dim)])
+            for_uses = step.pooling.backward(for_bags) if self.training.values else rows[:, :dim]
             group.policy.write(step, rows, for_uses)
 
     def drain(self) -> None:
@@ -194,14 +177,4 @@ class RowStore(Store):
         owner = devices.placement.owners(keys[new])
         kept = devices.placement.keeps(keys[new], owner) & wants_copy[new]
         group.policy.load(rows[new], owner, kept, stored)
-        return rows
-
-    def _load(self, group: _Group, keys: Ints, stored: Floats) -> None:
-        devices, owner = group.devices, group.devices.placement.owners(keys)
-        rows, kept = devices.directory.rows(keys), devices.placement.keeps(keys, owner)
-        group.policy.load(rows, owner, kept, stored)
-
-    def _as_rows(self, group: _Group, dense: Floats) -> Floats:
-        rows = np.zeros((len(group.dense_keys), group.devices.dim), np.float32)
-        rows.ravel()[: len(dense)] = dense[: rows.size]
         return rows

@@ -14,13 +14,12 @@ from nearmem.host_driver.embedding.buffers import Staging
 from nearmem.host_driver.embedding.frugal.policies import NEVER, FlushPolicy
 from nearmem.host_driver.embedding.host import POOL, Host
 from nearmem.host_driver.embedding.pooled.backlog import Gradients, UpdateBacklog
-from nearmem.host_driver.embedding.pooled.dense import DenseParameters
 from nearmem.host_driver.embedding.pooled.plan import Plan
 from nearmem.host_driver.embedding.pooled.reads import TableRead
-from nearmem.host_driver.embedding.store import Delivery, Store, Training
+from nearmem.host_driver.embedding.store import Store, Training
 from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models.errors import MismatchError
-from nearmem.models.learners.base import Batch, Ints, StepGradients
+from nearmem.models.learners.base import Batch, Floats, Ints, StepGradients
 from nearmem.models.reference.training import Trained
 from nearmem.models.tables import ComputedRows, RowSlots, RowSource, SparseTable
 
@@ -38,8 +37,6 @@ class PooledStore(Store):
 
     Other policies leave the fourth until step s has ended. All of them add in the same order.
     """
-
-    _dense: DenseParameters
 
     def __init__(
         self, dma: Dma, open_tables: OpenTables, training: Training, policy: type[FlushPolicy]
@@ -77,11 +74,10 @@ class PooledStore(Store):
             dim, rows = model.dim_of(table), trained.keys[places] - model.first_keys[table]
             size = self.training.optimizer.state_size(dim)
             self._first_rows[table][rows] = trained.get(places, dim, size)
-        self._dense = DenseParameters(self.host, trained.dense)
 
     def unload(self) -> Trained:
         model, keys = self._model, self._keys_read.rows()
-        trained = Trained.zeros(model, self.training.optimizer, keys, self._dense.values)
+        trained = Trained.zeros(model, self.training.optimizer, keys, model.initial_dense)
         for table, places in model.by_table(keys):
             stored = self.tables.read(table, keys[places] - model.first_keys[table])
             trained.put(places, model.dim_of(table), stored)
@@ -101,35 +97,32 @@ class PooledStore(Store):
     def upkeep_operations(self) -> int:
         return self._policy.upkeep_operations(cast(Any, self._window[0]))
 
-    def read(self) -> Delivery:
+    def read(self) -> Floats:
         host, plan = self.host, self._window[0]
         self._step = plan.number
         for read in self._reads.get(plan.number, {}).values():
             read.is_urgent = True
-        host.wait(
-            "gate", lambda: self._dense.are_current and not self._policy.must_wait(plan.number)
-        )
+        host.wait("gate", lambda: not self._policy.must_wait(plan.number))
         if self._backlog.lowest() <= plan.number:
             raise MismatchError(
                 f"{self._policy.name} let step {plan.number} read rows from the host "
                 "before their pending writes were applied"
             )
         self._start_early(plan, self._written)
-        reads, tickets = self._reads[plan.number], self._dense.fetch()
+        reads = self._reads[plan.number]
         for read in reads.values():
             read.start_late()
         self._is_stalled = False
         host.wait(POOL, lambda: all(read.is_pooled for read in reads.values()))
-        host.finish("fetch", tickets + [each for read in reads.values() for each in read.tickets])
+        host.finish("fetch", [each for read in reads.values() for each in read.tickets])
         bags = np.zeros((plan.edges[-1], self._model.dim), np.float32)
         for table, read in reads.items():
             bags[plan.shares[table].places, : self._model.dim_of(table)] = read.fetched()
-        return Delivery(bags, [self._dense.fetched(n) for n in range(self._model.devices)])
+        return bags
 
     def write(self, gradients: StepGradients) -> None:
         plan, model, counts = self._window.popleft(), self._model, self.host.counters
         del self._reads[plan.number]
-        self._dense.flush(gradients.dense, float(np.nan_to_num(gradients.dense_rate)))
         for table, share in plan.shares.items():
             counts.update(bags=len(share.bags), lookups=len(share.bags.indices))
             if table not in model.frozen_tables:
@@ -145,10 +138,7 @@ class PooledStore(Store):
 
     def drain(self) -> None:
         self._is_draining = True
-        self.host.wait(
-            "drain",
-            lambda: self._backlog.is_empty() and self._dense.are_current and not self.host.is_busy,
-        )
+        self.host.wait("drain", lambda: self._backlog.is_empty() and not self.host.is_busy)
         self._is_draining = False
 
     def _work_ahead(self) -> None:

@@ -15,7 +15,7 @@ def compute_ps(device: DeviceConfig, model: Parameters, batch: Batch, *, pools: 
         return round(given_us * PS_PER_US)
     keys = len(batch.keys) * pools
     # Forward and backward, each key's row is touched once; each bag's is written, then read.
-    floats = 2 * (keys + 2 * len(batch)) * model.dim + 3 * len(model.initial_dense)
+    floats = 2 * (keys + 2 * len(batch)) * model.dim + 3 * model.dense_size
     flops = model.flops(batch) + 2 * keys * model.dim
     roofline_ps = max(memory_ps(device, 4 * floats), picoseconds(flops / device.fp32_tflops / 1e12))
     return round(device.step_overhead_us * PS_PER_US) + roofline_ps

@@ -16,6 +16,7 @@ PHASES = {
     "backlog": "waiting for room in the backlog",
     "fetch": "fetching rows",
     "send": "sending gradients to their owners",
+    "all-reduce": "adding up the dense parameters' gradients over the devices",
     "upkeep": "waiting for the host's threads, which apply writes and then keep the queue",
     "sync": "handing over between device and host",
     "drain": "draining the backlog",

@@ -89,8 +89,8 @@ class Bench:
         self.backlog.resize(8192)
 
     def write(self, number, values, *, is_row=False, due=NEVER):
-        step = Step(number, self.learner.batches(number), self.placement, np.arange(0))
-        step.rates = np.ones(len(step.keys), np.float32)
+        step = Step(number, self.learner.batches(number), self.placement)
+        step.rate = 1
         step.rows, rows = step.keys, len(step.keys)
         values = np.broadcast_to(np.float32(values).reshape(-1, 1), (len(step.device), 8))
         self.backlog.add(step, values, np.full(rows, is_row), np.full(rows, due))

@@ -156,12 +156,10 @@ class FlushPolicy(Policy):
         """A device that updates a row itself has that row to flush, in its gradient's place."""
         devices, is_row = self.devices, self._updated_on_device(step)
         self._kept_up = not self.backlog.has_unsent(self._flush_limit())
-        alone, copied = map(np.flatnonzero, (is_row, self.ahead.window[step.number].owner_alone))
-        uses, made = step.first_use[alone], np.full(len(alone), step.number)
+        uses = step.first_use[:-1][is_row]
+        copied = np.flatnonzero(self.ahead.window[step.number].owner_alone)
         self.host.add_to_checksum(own := gradients.take(uses, axis=0))
-        updated = devices.updated(
-            rows.take(uses, axis=0), own, step.rows[alone], step.rates[alone], made
-        )
+        updated = devices.updated(rows.take(uses, axis=0), own, step.rate, step.number)
         rows[:, : devices.dim], rows[uses] = gradients, updated
         devices.write_copies(step.rows[copied], step.owner[copied], rows[step.first_use[copied]])
         devices.pass_update_time(step.device[uses], step.device[uses])

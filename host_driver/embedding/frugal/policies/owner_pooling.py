@@ -14,7 +14,7 @@ from nearmem.models.timing.dma.device import memory_ps
 
 
 class OwnerPooling(Sharded):
-    """One row a bag crosses each way. Only the dense parameters still travel row by row.
+    """One row a bag crosses each way.
 
     An owner adds in the order in which the readers would have, so no bit changes. It gets the
     indices from the host, during the step before if they are known by then.
@@ -60,7 +60,7 @@ class OwnerPooling(Sharded):
         return for_bags
 
     def _travels(self, step: Step) -> NDArray[np.bool_]:
-        return super()._travels(step) & (np.arange(len(step.device)) >= step.table_uses)
+        return np.zeros(len(step.device), bool)
 
     def _routes(self, step: Step) -> tuple[Ints, Ints, Ints]:
         """The bags that are not empty, with the owner and the reader of each."""

@@ -78,14 +78,10 @@ class Sharded(Policy):
         remote = np.flatnonzero(self._travels(step))
         self._send("send", gradients, remote, step.device[remote], owner[remote])
         self.host.add_to_checksum(gradients)
-        stored, made = (
-            devices.read_copies(step.rows, step.owner),
-            np.full(len(step.rows), step.number),
-        )
+        stored = devices.read_copies(step.rows, step.owner)
         totals = sum_runs(gradients, step.first_use)
-        devices.write_copies(
-            step.rows, step.owner, devices.updated(stored, totals, step.rows, step.rates, made)
-        )
+        updated = devices.updated(stored, totals, step.rate, step.number)
+        devices.write_copies(step.rows, step.owner, updated)
         devices.pass_update_time(owner, step.owner)
 
     def _travels(self, step: Step) -> NDArray[np.bool_]:
