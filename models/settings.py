@@ -50,7 +50,7 @@ def whole(form: str = "N", least: int = 1, most: int | None = None) -> Kind:
     return Kind(form, functools.partial(arguments.whole, least=least, most=most), read_whole)
 
 
-def number(form: str, **limits: float) -> Kind:
+def number(form: str, **limits: Any) -> Kind:
     """The limits are `least`, `above` and `most`."""
     return Kind(form, functools.partial(arguments.number, **limits), read_number)
 
@@ -123,7 +123,7 @@ class Checked:
             object.__setattr__(self, name, about.checked(name, getattr(self, name)))
 
 
-def taken(settings: type[T], source: object, **others: Any) -> T:
+def built(settings: type[T], source: object, **others: Any) -> T:
     """Builds `settings` from the attributes that `source` has of them, and from `others`."""
     names = declared(settings).keys() & vars(source).keys()
     return settings(**{name: getattr(source, name) for name in names} | others)
@@ -175,5 +175,7 @@ def _with_fields(
 
     lines = [f"{name}: {about[name].explained()}" for name in names if name in about]
     public.__doc__ = "\n".join([inspect.getdoc(function) or "", "", *lines])
+    public.__annotations__ = {name: each.annotation for name, each in names.items()}
+    public.__annotations__["return"] = signature.return_annotation
     vars(public)["__signature__"] = signature
     return public

@@ -13,7 +13,7 @@ from nearmem.models import arguments
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine
 from nearmem.models.machine.files import MachineSource, load_machine
-from nearmem.models.settings import SWITCH, Checked, Kind, like, one_of, read_whole, setting, taken
+from nearmem.models.settings import SWITCH, Checked, Kind, built, like, one_of, read_whole, setting
 from nearmem.sims.identity import identity
 from nearmem.sims.native.options import NativeOptions
 
@@ -60,7 +60,7 @@ class Setup(Simulation):
 
     @classmethod
     def of(cls, given: Simulation) -> "Setup":
-        return taken(cls, given, machine=load_machine(given.machine))
+        return built(cls, given, machine=load_machine(given.machine))
 
     @property
     def verifies(self) -> bool:

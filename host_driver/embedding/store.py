@@ -8,42 +8,33 @@ from typing import NamedTuple
 import numpy as np
 
 from nearmem.host_driver.embedding.host import Host
-from nearmem.models import arguments
 from nearmem.models.errors import InputError
-from nearmem.models.learners.base import (
-    Batch,
-    Floats,
-    Ints,
-    Parameters,
-    StepGradients,
-    check_counts,
-)
+from nearmem.models.learners.base import Batch, Floats, Ints, Parameters, StepGradients
 from nearmem.models.machine import Machine
 from nearmem.models.optimizers import SGD, Optimizer
 from nearmem.models.reference.training import Trained
+from nearmem.models.settings import Checked, setting, whole
 
-_LIMITS = {"lookahead": 4096, "backlog": 1024, "chunk_kib": 2**16, "checkpoint_steps": 2**62}
 REHEARSAL = float("nan")
 """The learning rate of a step that moves its bytes but changes no row."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tuning:
+class Tuning(Checked):
     """The trainer's own settings. None of them changes a trained value."""
 
-    lookahead: int = 10
-    """Steps whose keys are known, the running one included."""
-    backlog: int = 8
-    """Steps' worth of writes that a device may have pending."""
-    chunk_kib: int = 128
-    """The most that one flush carries."""
-    checkpoint_steps: int | None = None
-    """Steps between checkpoints, where they are kept. By default, about a million keys' worth."""
-
-    def __post_init__(self) -> None:
-        check_counts(self, _LIMITS)
-        for name in ("lookahead", "backlog", "chunk_kib"):
-            arguments.whole(name, getattr(self, name))
+    lookahead: int = setting(
+        10, whole(most=4096), "steps whose keys are known, the running one included"
+    )
+    backlog: int = setting(8, whole(most=1024), "steps' worth of writes that may wait on a device")
+    chunk_kib: int = setting(128, whole(most=2**16), "the most that one flush carries")
+    checkpoint_steps: int | None = setting(
+        None,
+        whole(most=2**62),
+        "with --out: steps between checkpoints",
+        "a million keys' worth",
+        keyword=False,
+    )
 
 
 @dataclass(frozen=True)

@@ -11,48 +11,35 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearmem.models import arguments
 from nearmem.models.errors import InputError
+from nearmem.models.settings import Checked, number, setting, whole
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 RowSource = Callable[[Ints], Floats]
 """Gives the row of each key."""
 
-_LIMITS = {"devices": 64, "batch": 2**20, "dim": 4096, "steps": 2**62}
 _MOST_KEYS = 2**56  # a key times the number of devices must fit in 63 bits
 _NO_DENSE = np.zeros(0, np.float32)
 _PALETTE_ROWS = (4093, 4099)  # coprime, so that 16 million rows in a row all differ
 
 
-def check_counts(settings: object, limits: Mapping[str, int]) -> None:
-    """Each named field of a frozen dataclass must be None, or a whole number up to its limit."""
-    for name, most in limits.items():
-        object.__setattr__(
-            settings, name, arguments.optional_whole(name, getattr(settings, name), 1, most)
-        )
+@dataclass(frozen=True, kw_only=True)
+class Sizes(Checked):
+    """The size of a job. The learner chooses what is None."""
+
+    dim: int | None = setting(None, whole("D", most=4096), "floats in a row")
+    batch: int | None = setting(None, whole("B", most=2**20), "samples a step on each device")
+    steps: int | None = setting(None, whole("S", most=2**62), "steps to train for")
+    rate: float | None = setting(None, number("RATE", above=0, most=1e30), "the learning rate")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    """The size of a job. The learner chooses what is None."""
-
-    devices: int = 4
-    batch: int | None = None
-    """Samples a step on each device."""
-    dim: int | None = None
-    steps: int | None = None
-    rate: float | None = None
+class Options(Sizes):
+    devices: int = setting(4, whole(most=64), "devices that train, from 1 to 64")
     seed: int = 0
     is_adaptive: bool = False
     """Whether the optimizer scales its own steps, as AdaGrad does, and so needs another rate."""
-
-    def __post_init__(self) -> None:
-        check_counts(self, _LIMITS)
-        if self.rate is not None:
-            object.__setattr__(
-                self, "rate", arguments.number("rate", self.rate, above=0, most=1e30)
-            )
 
 
 class Table(NamedTuple):

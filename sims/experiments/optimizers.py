@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from nearmem.models import arguments
 from nearmem.models.errors import InputError
 from nearmem.models.optimizers import OPTIMIZERS, Optimizer
-from nearmem.models.text import unknown
 from nearmem.sims.own_code import load_class, names_file, require_complete, require_plain_name
 
 OptimizerChoice = str | Optimizer | type[Optimizer]
@@ -14,9 +14,7 @@ OptimizerChoice = str | Optimizer | type[Optimizer]
 def find_optimizer(choice: OptimizerChoice) -> Optimizer:
     if isinstance(choice, str):
         if not names_file(choice):
-            if (name := choice.strip().lower()) not in OPTIMIZERS:
-                raise unknown("optimizer", choice, OPTIMIZERS)
-            return OPTIMIZERS[name]
+            return OPTIMIZERS[arguments.choice("optimizer", choice, OPTIMIZERS)]
         choice = load_class(choice, Optimizer)
     if isinstance(choice, type) and issubclass(choice, Optimizer):
         require_complete(choice)

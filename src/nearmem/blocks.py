@@ -33,7 +33,7 @@ def allocate_dpus(
 
 
 def allocate_pool(
-    ranks: int = 1, *, machine: MachineSource = None, engine: str = "rtl"
+    ranks: int = 1, *, machine: MachineSource = None, engine: str = Setup.engine
 ) -> PoolUnits:
     """The pooling units of `ranks` ranks. Use `allocate`, `write_rows`, `submit` and `wait`."""
     setup = Setup(machine=load_machine(machine), engine=engine).with_ranks(ranks)
@@ -41,7 +41,11 @@ def allocate_pool(
 
 
 def allocate_dma(
-    devices: int = 1, *, machine: MachineSource = None, engine: str = "rtl", seed: int = 0
+    devices: int = 1,
+    *,
+    machine: MachineSource = None,
+    engine: str = Setup.engine,
+    seed: int = Setup.seed,
 ) -> Dma:
     """The DMA engines of `devices` devices. Use `allocate`, `write`, `submit` and `wait`."""
     return open_dma(

@@ -1,7 +1,7 @@
 """Training on DPUs as a scikit-learn estimator."""
 
 import os
-from dataclasses import fields
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,10 +20,17 @@ from nearmem.host_driver.linear.model import LinearModel
 from nearmem.host_driver.linear.settings import Settings
 from nearmem.models import arguments
 from nearmem.models.errors import InputError
-from nearmem.models.machine.files import MachineSource, load_machine
+from nearmem.models.settings import attributes, built, like
 from nearmem.sims.experiments.linear.run import train_linear
-from nearmem.sims.experiments.linear.settings import Choice
-from nearmem.sims.setup import Setup
+from nearmem.sims.experiments.linear.settings import Choice, Runs
+from nearmem.sims.setup import Setup, Simulation
+
+
+@dataclass(frozen=True)
+class _Parameters(Simulation, Runs, Settings):
+    algo: Choice = Runs.algo  # type: ignore[assignment]
+    _: KW_ONLY
+    class_weight: Any = like(Settings, "class_weight")
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -39,52 +46,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     if the model engine was used outside its checked range.
     """
 
-    def __init__(
-        self,
-        algo: Choice = "admm",
-        *,
-        loss: str = "lr",
-        dpus: int = 16,
-        epochs: int = 10,
-        batch: int | None = None,
-        rate: float | None = None,
-        penalty: str | None = None,
-        strength: float | None = None,
-        rho: float | None = None,
-        relaxation: float = 1.5,
-        class_weight: str | dict[Any, float] | None = None,
-        scale: bool = True,
-        tasklets: int | None = None,
-        machine: MachineSource = None,
-        engine: str = "rtl",
-        verify: bool = True,
-        seed: int | None = 0,
-        local_steps: int | str = 1,
-        shards: str = "shuffled",
-        pull_period: int | None = None,
-        scheduler: str | None = None,
-    ) -> None:
-        self.algo = algo
-        self.loss = loss
-        self.dpus = dpus
-        self.epochs = epochs
-        self.batch = batch
-        self.rate = rate
-        self.penalty = penalty
-        self.strength = strength
-        self.rho = rho
-        self.relaxation = relaxation
-        self.class_weight = class_weight
-        self.scale = scale
-        self.tasklets = tasklets
-        self.machine = machine
-        self.engine = engine
-        self.verify = verify
-        self.seed = seed
-        self.local_steps = local_steps
-        self.shards = shards
-        self.pull_period = pull_period
-        self.scheduler = scheduler
+    @attributes(_Parameters)
+    def __init__(self) -> None:
+        """Each parameter becomes an attribute, and `fit` checks them."""
 
     def fit(self, X: Any, y: Any) -> Self:
         x, y = validate_data(self, X, y, accept_sparse="csr", dtype=(np.float64, np.float32))
@@ -97,26 +61,21 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"Only binary classification is supported. y has {len(classes)} classes; "
                 "wrap this in sklearn.multiclass.OneVsRestClassifier"
             )
-        chosen: dict[str, Any] = {
-            each.name: getattr(self, each.name, None) for each in fields(Settings)
-        }
+        class_weight = self.class_weight
         if isinstance(self.class_weight, dict):
             try:
                 weights = compute_class_weight(self.class_weight, classes=classes, y=y)
             except (ValueError, TypeError):
                 expected = f"a number for each of the labels {classes.tolist()}"
                 raise arguments.refused("class_weight", self.class_weight, expected) from None
-            chosen["class_weight"] = tuple(weights.tolist())
-        machine = load_machine(self.machine)
-        seed = arguments.seed(self.seed)
-        setup = Setup(machine=machine, engine=self.engine, seed=seed, verify=self.verify)
+            class_weight = tuple(weights.tolist())
+        settings, setup = built(Settings, self, class_weight=class_weight), Setup.of(self)
         data = Labelled(
             sparse.csr_array(x) if sparse.issparse(x) else x,
             labels.astype(np.uint8),
             (str(classes[0]), str(classes[1])),
             f"{x.shape[0]:,} samples of {x.shape[1]:,} features",
         )
-        settings = Settings(**chosen)
         result = train_linear(data, None, [self.algo], settings, setup, scheduler=self.scheduler)
         (self.run_,), self.remarks_ = result.runs, result.remarks
         return self._holding(self.run_.ids["coef"], float(self.run_.ids["intercept"]), classes)

@@ -15,9 +15,18 @@ from nearmem.host_driver.embedding.store import Tuning
 from nearmem.models import arguments
 from nearmem.models.errors import InputError
 from nearmem.models.learners import LEARNERS, Learner
-from nearmem.models.text import unknown
+from nearmem.models.learners.base import Options, Sizes
+from nearmem.models.machine.dram import MAX_RANKS
+from nearmem.models.optimizers import OPTIMIZERS
+from nearmem.models.settings import like, one_of, setting, several, whole
 from nearmem.sims.experiments.optimizers import OptimizerChoice
-from nearmem.sims.own_code import load_class, names_file, require_complete, require_plain_name
+from nearmem.sims.own_code import (
+    load_class,
+    name_or_file,
+    names_file,
+    require_complete,
+    require_plain_name,
+)
 
 LearnerChoice = str | type[Learner] | None
 PolicyChoice = str | type[Policy]
@@ -35,23 +44,36 @@ HOST_MEMORIES = ("plain", "pool", "cpu")
 
 
 @dataclass(frozen=True, kw_only=True)
-class EmbedSettings:
-    """The learner chooses the sizes that are None."""
+class Choices(Sizes):
+    """The settings that `train_embeddings` takes only as keywords."""
 
-    learner: LearnerChoice = None
-    policies: Sequence[PolicyChoice] = ("frugal",)
-    devices: int = 4
-    batch: int | None = None
-    """Samples a step on each device."""
-    dim: int | None = None
-    steps: int | None = None
-    rate: float | None = None
-    optimizer: OptimizerChoice = "sgd"
+    optimizer: OptimizerChoice = setting(
+        "sgd", name_or_file(OPTIMIZERS), "the tables' update rule; dense parameters take SGD"
+    )
+    host_memory: Sequence[str] | str = setting(
+        "plain",
+        several(one_of(HOST_MEMORIES)),
+        "who pools the host's table: the devices, the pooling units or the host's CPU; "
+        "several give a run each",
+    )
+    ranks: int | None = setting(
+        None, whole("R", most=MAX_RANKS), "ranks of the host's DRAM", "the machine's own"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedSettings(Choices):
+    learner: LearnerChoice = setting(
+        None, name_or_file(LEARNERS), "what to train", "transe for a folder, lookup for a generator"
+    )
+    policies: PolicyChoice | Sequence[PolicyChoice] = setting(
+        "frugal",
+        several(name_or_file(POLICIES), "A,B,…"),
+        f"one run each, of {', '.join(POLICIES)}, or your own FILE.py",
+        flag="policy",
+    )
+    devices: int = like(Options, "devices")
     tuning: Tuning = field(default_factory=Tuning)
-    host_memory: Sequence[str] | str = ("plain",)
-    """Who pools: with "plain" the devices, with "pool" the units, and with "cpu" the host's CPU."""
-    ranks: int | None = None
-    """The ranks of the host's DRAM. By default, they are the machine's own."""
 
 
 class Variant(NamedTuple):
@@ -134,11 +156,8 @@ def _policy_class(choice: PolicyChoice) -> type[Policy]:
 
 
 def _named(kind: str, text: str, known: dict[str, Any], base: type) -> Any:
-    if names_file(text):
-        return load_class(text, base)
-    if (name := text.strip().lower()) not in known:
-        raise unknown(kind, text, known)
-    return known[name]
+    is_own = names_file(text)
+    return load_class(text, base) if is_own else known[arguments.choice(kind, text, known)]
 
 
 def _suitable(data: Any) -> str:

@@ -1,15 +1,35 @@
-"""Finds the algorithms that a user names."""
+"""The runs that are asked of `nearmem linear`, and the algorithms that a user names."""
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from nearmem.host_driver.linear.algorithms import ALGORITHMS, LinearAlgorithm, MaSgd
+from nearmem.models import arguments
 from nearmem.models.errors import InputError
-from nearmem.models.text import unknown
-from nearmem.sims.own_code import load_class, names_file, require_complete, require_plain_name
+from nearmem.models.settings import Checked, Kind, setting, several
+from nearmem.sims.own_code import (
+    load_class,
+    name_or_file,
+    names_file,
+    require_complete,
+    require_plain_name,
+)
 
 Choice = str | LinearAlgorithm | type[LinearAlgorithm]
 """A name, a Python file that defines a subclass, the subclass, or an object of it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runs(Checked):
+    algo: Choice | Sequence[Choice] = setting(
+        "admm",
+        several(name_or_file(ALGORITHMS), ",".join(ALGORITHMS)),
+        "one run for each; FILE.py for your own",
+    )
+    scheduler: str | None = setting(
+        None, Kind("ADDRESS"), "a Dask cluster whose workers run the DPUs' RTL, as tcp://HOST:PORT"
+    )
 
 
 def find_algorithms(
@@ -38,8 +58,7 @@ def _find(choice: Choice, local_steps: int | str) -> LinearAlgorithm:
         else:
             choice = choice()
     if not isinstance(choice, LinearAlgorithm):
-        if (name := str(choice).strip().lower()) not in ALGORITHMS:
-            raise unknown("algorithm", str(choice), ALGORITHMS)
+        name = arguments.choice("algorithm", str(choice), ALGORITHMS)
         return MaSgd(local_steps) if name == MaSgd.name else ALGORITHMS[name]
     require_plain_name("an algorithm", choice.name)
     return choice

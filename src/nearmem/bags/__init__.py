@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearmem.bags import arguments
-from nearmem.host_driver.pooling.placement import PLACEMENTS
-from nearmem.models.arguments import choice, switch
+from nearmem.models.arguments import switch
 from nearmem.models.errors import InputError
 from nearmem.models.machine.files import MachineSource, load_machine
 from nearmem.sims.experiments.pool.matrix import pool_matrix
-from nearmem.sims.experiments.pool.settings import MODES, PoolJob
+from nearmem.sims.experiments.pool.settings import PoolJob
 from nearmem.sims.result import Run
 from nearmem.sims.setup import Setup
 
@@ -39,11 +38,11 @@ def embedding_bag(
     padding_idx: int | None = None,
     *,
     ranks: int = 1,
-    placement: str = "auto",
+    placement: str = PoolJob.placement,
     machine: MachineSource = None,
-    engine: str = "rtl",
+    engine: str = Setup.engine,
     port: str | None = None,
-    verify: bool = True,
+    verify: bool = Setup.verify,
 ) -> Pooled:
     """Pools bags of `weight`'s rows near memory.
 
@@ -56,16 +55,14 @@ def embedding_bag(
     documentation says; PyTorch itself reads on in some modes if the input is longer.
     """
     setup = Setup(machine=load_machine(machine), engine=engine, port=port, verify=verify)
-    mode = choice("mode", mode, MODES)
-    placement = choice("placement", placement, PLACEMENTS)
     scale_grad_by_freq = switch("scale_grad_by_freq", scale_grad_by_freq)
     sparse = switch("sparse", sparse)
     include_last_offset = switch("include_last_offset", include_last_offset)
     matrix, dim, row_format = arguments.table(weight)
     job = PoolJob(ranks=ranks, dim=dim, placement=placement, mode=mode, row_format=row_format)
-    if per_sample_weights is not None and mode != "sum":
-        raise InputError(f"per_sample_weights need mode 'sum', not {mode!r}")
-    if mode == "max" and (scale_grad_by_freq or sparse):
+    if per_sample_weights is not None and job.mode != "sum":
+        raise InputError(f"per_sample_weights need mode 'sum', not {job.mode!r}")
+    if job.mode == "max" and (scale_grad_by_freq or sparse):
         raise InputError("mode 'max' takes neither scale_grad_by_freq nor sparse")
     every = arguments.bags(input, offsets, per_sample_weights, include_last_offset, len(matrix))
     bags = every if padding_idx is None else arguments.without_padding(every, padding_idx)

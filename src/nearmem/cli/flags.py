@@ -17,7 +17,7 @@ def add_flags(group: _ActionsContainer, *classes: type, without: Collection[str]
 
 
 def add_flag(group: _ActionsContainer, name: str, about: Setting) -> None:
-    """The checked value is stored under `name`, where `settings.taken` finds it."""
+    """The checked value is stored under `name`, where `settings.built` finds it."""
     word, text = about.flag or name, about.explained().replace("%", "%%")
 
     class Store(Action):

@@ -15,11 +15,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from nearmem.cli.console import show_result
+from nearmem.cli.flags import add_flags
 from nearmem.cli.values import count, one_of, whole
 from nearmem.host_driver.blocks.dpu import compiler
 from nearmem.host_driver.blocks.dpu.api import MAX_DPUS
 from nearmem.host_driver.data.arrays import read_npy
 from nearmem.host_driver.data.source import load
+from nearmem.models.settings import built
 from nearmem.models.text import printable
 from nearmem.sims.experiments.kernel.run import OUTPUT, run_kernel
 from nearmem.sims.experiments.kernel.settings import KernelJob
@@ -33,24 +35,8 @@ _TYPES = (*(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "fl
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", type=Path, nargs="+", metavar="FILE.c", help="C or assembly, or one ELF file")
-    add("--dpus", type=count, default=1, metavar="N", help="that run it (default: 1)")
+    add_flags(parser, KernelJob)
     add("--only", type=_dpus, metavar="0,2-5", help="the DPUs that take part (default: all)")
-    add("--tasklets", type=count, metavar="T", help="threads on each DPU (default: 16)")
-    add("--stack-bytes", type=count, metavar="B", help="for each tasklet (default: WRAM / 64)")
-    add("--no-stack-check", action="store_true", help="let x2 be an ordinary register")
-    add(
-        "--image",
-        type=Path,
-        metavar="DIR",
-        help="write what a bare C driver loads, and run only if data is given or gathered",
-    )
-    add(
-        "--max-cycles",
-        type=count,
-        default=10**9,
-        metavar="N",
-        help="halt a program that runs for longer, and say where it is (default: 1e9)",
-    )
     for flags, kind, form, job in (
         (("-D", "--define"), _macro, "MACRO[=VALUE]", "for the C preprocessor"),
         (("-I", "--include"), Path, "DIR", "a folder of headers"),
@@ -87,18 +73,14 @@ def files_read(args: Namespace, setup: Setup) -> list[Path]:
 
 
 def _job(args: Namespace) -> KernelJob:
-    return KernelJob(
+    return built(
+        KernelJob,
+        args,
         sources=args.sources,
-        dpus=args.dpus,
-        tasklets=args.tasklets,
-        stack_bytes=args.stack_bytes,
         defines=dict(args.define),
         include=args.include,
         flags=[flag for flags in args.cflags for flag in flags],
         only=args.only,
-        stack_check=not args.no_stack_check,
-        image=args.image,
-        max_cycles=args.max_cycles,
         gather=dict(args.gather),
     )
 

@@ -8,7 +8,7 @@ from nearmem.cli.flags import add_flag, add_flags
 from nearmem.cli.values import whole
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine, load_machine
-from nearmem.models.settings import declared, one_of, taken
+from nearmem.models.settings import built, declared, one_of
 from nearmem.sims.native.options import NativeOptions, Waves
 from nearmem.sims.setup import Setup, Simulation
 
@@ -81,7 +81,7 @@ def setup_from(args: Namespace) -> Setup:
         if getattr(args, flag) and args.out is None:
             raise InputError(f"--{flag} needs --out DIR")
     native = NativeOptions(waves=args.waves and Waves(args.out / "waves.vcd", *args.waves))
-    return taken(Setup, args, machine=machine_from(args), checkpoints=args.out, native=native)
+    return built(Setup, args, machine=machine_from(args), checkpoints=args.out, native=native)
 
 
 def _window(text: str) -> list[int]:

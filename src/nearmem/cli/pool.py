@@ -10,7 +10,7 @@ from argparse import ArgumentParser, Namespace
 from nearmem.cli.flags import add_flags
 from nearmem.cli.reading import add_reading_arguments
 from nearmem.host_driver.data.options import ReadOptions
-from nearmem.models.settings import taken
+from nearmem.models.settings import built
 from nearmem.sims.experiments.pool.settings import PoolJob
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
@@ -35,4 +35,4 @@ def add_arguments(parser: ArgumentParser) -> None:
 def simulate(args: Namespace, setup: Setup) -> Result:
     from nearmem.sims.experiments.pool.run import run_pool
 
-    return run_pool(args.trace, taken(PoolJob, args), setup, taken(ReadOptions, args))
+    return run_pool(args.trace, built(PoolJob, args), setup, built(ReadOptions, args))

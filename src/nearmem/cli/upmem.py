@@ -11,7 +11,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from nearmem.cli.console import show_result
-from nearmem.cli.values import count
+from nearmem.cli.flags import add_flags
+from nearmem.models.settings import built
 from nearmem.sims.experiments.upmem.run import run_upmem
 from nearmem.sims.experiments.upmem.settings import UpmemJob
 from nearmem.sims.experiments.upmem.summary import EXIT_STATUS
@@ -23,9 +24,7 @@ MACHINE = "upmem"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--dpus", type=count, metavar="N", help="what DPU_ALLOCATE_ALL gives (default: one rank)")
-    add("--max-cycles", type=count, metavar="N", help="halt a longer launch, and say where it is")
+    add_flags(parser, UpmemJob)
 
 
 def simulate(args: Namespace, setup: Setup) -> Result:
@@ -33,9 +32,7 @@ def simulate(args: Namespace, setup: Setup) -> Result:
 
 
 def job_of(args: Namespace, command: Sequence[str] = ()) -> UpmemJob:
-    return UpmemJob(
-        command=command, dpus=args.dpus, max_cycles=args.max_cycles, output_to_stderr=args.json
-    )
+    return built(UpmemJob, args, command=command, output_to_stderr=args.json)
 
 
 def show(result: Result, args: Namespace) -> None:

@@ -4,24 +4,30 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import KW_ONLY, asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
-from nearmem.host_driver.blocks.dma.api import MAX_DEVICES
 from nearmem.host_driver.embedding.store import Tuning
 from nearmem.models import arguments
 from nearmem.models.errors import InputError
-from nearmem.models.machine.files import MachineSource, load_machine
+from nearmem.models.learners.base import Options
+from nearmem.models.settings import built, keywords, like
 from nearmem.models.text import printable, unknown
 from nearmem.sims.experiments.embed import summary
-from nearmem.sims.experiments.embed.settings import PolicyChoice, Variant, policy_classes, variants
+from nearmem.sims.experiments.embed.settings import (
+    EmbedSettings,
+    PolicyChoice,
+    Variant,
+    policy_classes,
+    variants,
+)
 from nearmem.sims.experiments.optimizers import OptimizerChoice, find_optimizer
 from nearmem.sims.report.quantities import quantity
 from nearmem.sims.result import Result, Run
-from nearmem.sims.setup import Setup
+from nearmem.sims.setup import Setup, Simulation
 from nearmem.sims.store import claimed, save_result
 from nearmem.torch import roles
 from nearmem.torch.devices import DeviceSession
@@ -203,25 +209,22 @@ class Hardware:
         )
 
 
+@dataclass(frozen=True)
+class _Arguments(Simulation, Tuning):
+    model: Any
+    optimizer: OptimizerChoice | None = None
+    lr: float | None = None
+    _: KW_ONLY
+    tables: Names = None
+    policy: PolicyChoice | None = None
+    devices: int | None = None
+    host_memory: str | None = None
+    ranks: int | None = like(EmbedSettings, "ranks")
+
+
+@keywords(_Arguments)
 @contextmanager
-def offload(
-    model: Any,
-    optimizer: OptimizerChoice | None = None,
-    lr: float | None = None,
-    *,
-    tables: Names = None,
-    policy: PolicyChoice | None = None,
-    devices: int | None = None,
-    host_memory: str | None = None,
-    lookahead: int = Tuning.lookahead,
-    backlog: int = Tuning.backlog,
-    chunk_kib: int = Tuning.chunk_kib,
-    ranks: int | None = None,
-    machine: MachineSource = None,
-    engine: str = "rtl",
-    seed: int = 0,
-    verify: bool = True,
-) -> Iterator[Hardware]:
+def offload(given: _Arguments) -> Iterator[Hardware]:
     """Inside the block, `model` trains as it does alone, with its embedding tables on the hardware.
 
     The tables follow the PyTorch optimizers that hold them. If `optimizer` or `lr` names a rule,
@@ -230,12 +233,14 @@ def offload(
     `train_embeddings`, and the loop must take its batches from `look_ahead`. `tables` names some of
     the modules or bare parameters.
     """
-    setup = Setup(machine=load_machine(machine), engine=engine, seed=seed, verify=verify)
+    model, optimizer, lr, tables = given.model, given.optimizer, given.lr, given.tables
+    policy, devices, host_memory = given.policy, given.devices, given.host_memory
+    setup, tuning, ranks = Setup.of(given), built(Tuning, given), given.ranks
     if policy is not None:
         variant, *others = variants(policy_classes(policy), host_memory or "plain")
         if others:
             raise InputError("offload takes one policy and one kind of host memory")
-        devices = arguments.optional_whole("devices", devices, 1, MAX_DEVICES) or 4
+        devices = Options.devices if devices is None else Options(devices=devices).devices
     elif devices is not None:
         raise InputError('devices needs a policy, such as policy="frugal"')
     else:
@@ -255,7 +260,6 @@ def offload(
             weight.left_out = "it is a bare Parameter, which a named rule trains only if in tables="
         else:
             weight.left_out = weight.unfit
-    tuning = Tuning(lookahead=lookahead, backlog=backlog, chunk_kib=chunk_kib)
     remarks, setup = setup.machine.channels_remark(ranks), setup.with_ranks(ranks)
     settings = Settings(model, variant, setup, tuning, devices, setup.machine.ranks)
     kind = DeviceSession if variant.policy else LocalSession

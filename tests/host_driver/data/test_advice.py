@@ -11,7 +11,7 @@ from nearmem.cli.reading import add_reading_arguments
 from nearmem.host_driver.data import limits
 from nearmem.host_driver.data.options import ReadOptions
 from nearmem.models.errors import InputError
-from nearmem.models.settings import taken
+from nearmem.models.settings import built
 from tests.host_driver.data.samples import (
     LIBSVM,
     NUMBERS,
@@ -36,7 +36,7 @@ SORTED = [[f"a{n}", f"b{n}", f"r{n % 2}"] for n in range(30)]
 
 def options(flags):
     add_reading_arguments(parser := ArgumentParser())
-    return taken(ReadOptions, parser.parse_args(shlex.split(" ".join(flags))))
+    return built(ReadOptions, parser.parse_args(shlex.split(" ".join(flags))))
 
 
 def columns(rows, *order):

@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 
 import nearmem
-from nearmem.cli import embed as command
 from nearmem.host_driver.embedding.frugal.policies import POLICIES
 from nearmem.models.learners import LEARNERS
-from nearmem.models.optimizers import OPTIMIZERS
 from nearmem.sims.own_code import load_class
 from tests import ROOT
 
@@ -39,11 +37,6 @@ def ratings(tmp_path):
 @pytest.fixture(scope="module")
 def answer():
     return nearmem.train_embeddings(MICROBENCHMARK, policy=list(POLICIES), batch=512, steps=6)
-
-
-def test_the_help_names_the_real_learners_and_policies():
-    assert (tuple(LEARNERS), tuple(POLICIES)) == (command.LEARNERS, command.POLICIES)
-    assert tuple(OPTIMIZERS) == command.OPTIMIZERS
 
 
 def test_the_figures_add_up(answer):
