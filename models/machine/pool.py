@@ -31,6 +31,9 @@ class PoolConfig(Section):
     cache_kib: Literal[0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096] = 0
     """Size of the unit's cache of rows and gradients: a power of two up to 4096, or 0 for no
     cache. RecNMP has 128."""
+    price_usd: float = outside_rtl(50, ge=0, le=1e9)
+    """What one unit adds to the price of its memory. Assumed: its logic is small, so this is the
+    package and the margin of one more chip that is made in low volume."""
     address_bits: int = Field(40, ge=12, le=44)
     """Width of a byte address. This alone limits the size of a unit's tables."""
 

@@ -25,5 +25,7 @@ def memory_ps(device: DeviceConfig, size_bytes: int) -> int:
     return picoseconds(size_bytes / device.memory_gb_per_s / 1e9)
 
 
-def box_price_usd(machine: Machine, devices: int) -> float:
-    return machine.host.price_usd + devices * machine.device.price_usd
+def box_price_usd(machine: Machine, devices: int, *, has_units: bool) -> float:
+    units = has_units * machine.dram.units(machine.ranks, machine.pool.ranks_per_unit)
+    parts_usd = devices * machine.device.price_usd + units * machine.pool.price_usd
+    return machine.host.price_usd + parts_usd

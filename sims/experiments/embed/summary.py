@@ -61,7 +61,9 @@ def describe(simulated: Simulated, setup: Setup, samples: int) -> Run:
     run.counters = sizes | run.counters | asdict(host.traffic)
     run.metrics = rates(seconds(host.time_ps), trainer.step, samples) | run.metrics
     exposed_ps, host_ps = host.time_ps - host.phases_ps[COMPUTE], host.host_share_ps.total()
-    price_usd = box_price_usd(setup.machine, model.devices)
+    price_usd = box_price_usd(
+        setup.machine, model.devices, has_units=simulated.variant.memory == "pool"
+    )
     run.metrics |= {
         "exposed_s": seconds(exposed_ps),
         "exposed_link_s": seconds(exposed_ps - host_ps),

@@ -32,7 +32,7 @@ from nearmem.torch.lookups import Call
 from nearmem.torch.roles import Reason
 from nearmem.torch.rules import Rule, agree, rule_of
 from nearmem.torch.session import Held, NamedRule, Session, Settings
-from nearmem.torch.tables import Renumbered, Tables
+from nearmem.torch.tables import Layers, Renumbered, Tables
 from nearmem.torch.weights import Weight
 
 _Batch = TypeVar("_Batch")
@@ -62,7 +62,7 @@ class DeviceSession(Session):
         self._coming: deque[Announced] = deque()
         self._running: Announced | None = None
         self._announcing: list[Call] | None = None
-        self._samples, self._rescales = 0, False
+        self._samples = 0
         self._steps: list[int] = []
         """For each batch so far, the number of the named rule's step."""
 
@@ -119,11 +119,14 @@ class DeviceSession(Session):
         return run
 
     def remarks(self) -> list[str]:
-        rescaled = (
-            "The loop rescales the tables' gradients, as clipping does. What the devices exchange "
-            "to agree on the factor is not in the time."
+        if not self._simulated:
+            return []
+        assumed = (
+            "A step's compute time is a roofline, which assumes that each sample uses each dense "
+            "parameter once, as in an MLP. Set device.measured_step_us to your model's own time."
         )
-        return (self._simulated.remarks() if self._simulated else []) + [rescaled] * self._rescales
+        is_measured = self.settings.setup.machine.device.measured_step_us > 0
+        return self._simulated.remarks() + [assumed] * (not is_measured)
 
     def states(self) -> dict[str, Floats]:
         if not self._simulated:
@@ -207,7 +210,7 @@ class DeviceSession(Session):
         """Writes the step. Gives the rows of each table that it has changed, as they are stored."""
         model, optimizer = self._model, self._trainer.training.optimizer
         for_bags = np.zeros((sum(map(len, running.batches)), model.dim), np.float32)
-        rate = max(rates.values(), key=abs, default=0.0)
+        rate, are_rescaled = max(rates.values(), key=abs, default=0.0), False
         for weight, gradient in gradients.items():
             if self.weights.index(weight) in model.frozen_tables:
                 raise _cannot_carry(weight, "a table that was not trained in the first step")
@@ -222,10 +225,10 @@ class DeviceSession(Session):
                     "layer, a penalty, a hook, clipping by value, scale_grad_by_freq or a missing "
                     "zero_grad",
                 )
-            self._rescales |= gradient.factor != 1
+            are_rescaled |= gradient.factor != 1 or self._backward[weight].is_edited
             share = rates[weight] / rate if rate else 1
             running.add_gradients(for_bags, gradient.parts, gradient.factor * share)
-        self._write(running, for_bags, rate)
+        self._write(running, for_bags, rate, are_rescaled=are_rescaled)
         changed = []
         for weight, gradient in gradients.items():
             rows, dim = gradient.terms.rows, weight.parameter.shape[1]
@@ -265,18 +268,26 @@ class DeviceSession(Session):
             zeros = np.zeros((sum(map(len, running.batches)), dim), np.float32)
             self._write(running, zeros, REHEARSAL)
 
-    def _write(self, running: Announced, for_bags: Floats, rate: float) -> None:
+    def _write(
+        self, running: Announced, for_bags: Floats, rate: float, *, are_rescaled: bool = False
+    ) -> None:
+        samples = running.calls[0].samples if running.made else 0
+        layers = self._layers(samples)
+
         def write(trainer: Trainer) -> None:
             model, device = self._model, trainer.training.machine.device
-            pools = trainer.store.pools_on_devices
+            model.layers, pools = layers, trainer.store.pools_on_devices
             times_ps = [compute_ps(device, model, each, pools=pools) for each in running.batches]
             no_dense = [model.initial_dense] * model.devices
-            trainer.write(StepGradients(for_bags, no_dense, rate), times_ps)
+            trainer.write(StepGradients(for_bags, no_dense, rate, 0, are_rescaled), times_ps)
 
-        self._samples += running.calls[0].samples if running.made else 0
+        self._samples += samples
         self._steps.append(self.named.step if self.named else 0)
         self._running = None
         self._ask(write)
+
+    def _layers(self, samples: int) -> Layers:
+        return Layers.of(self.settings.model, self.weights, -(-samples // self.settings.devices))
 
     def _ask(self, action: Callable[[Trainer], object]) -> None:
         if self._simulated:
@@ -293,6 +304,7 @@ class DeviceSession(Session):
         if optimizer not in OPTIMIZERS.values():
             optimizer = Renumbered(optimizer, self._steps)
         self._model, batches = Tables(self.weights, trained, devices, state), self._first.batches
+        self._model.layers = self._layers(0)
         training = Training(self._model, setup.machine, optimizer, tuning)
         with Stopwatch.paused():
             stores = Stores(training, setup, ranks, batches, lambda: join(batches).keys)

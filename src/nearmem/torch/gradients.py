@@ -44,7 +44,14 @@ class Backward:
         """Whether some of it has come from outside a look-up."""
         self._parameter, self._on_backward = parameter, on_backward
         self._hook: Any = None
+        self._version = 0
         self._is_between_passes, self._values = True, 0
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether `.grad` was written after the backward pass. Clipping does so even by a factor
+        of 1."""
+        return bool(self._parameter.grad._version != self._version)
 
     def follow(self, result: Any, call: Call | None = None) -> None:
         """Is told of each result that is made from the weight, by a `call` or otherwise."""
@@ -80,6 +87,7 @@ class Backward:
 
     def _accumulated(self, _: Any) -> None:
         self._is_between_passes = self.has_arrived = True
+        self._version = getattr(self._parameter.grad, "_version", 0)
 
 
 class Terms:

@@ -1,13 +1,41 @@
 """A PyTorch model's tables and its rule, as the trainer sees them."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from torch import nn
 
-from nearmem.models.learners.base import Floats, Ints, Parameters, Table
+from nearmem.models.learners.base import Batch, Floats, Ints, Parameters, Table
 from nearmem.models.optimizers import Optimizer
 from nearmem.models.reference.training import Trained
 from nearmem.torch.weights import Weight
+
+
+class Layers(NamedTuple):
+    """The rest of the model, which every device has whole. PyTorch keeps its values."""
+
+    floats: int = 0
+    """The size of its gradients, in words of 4 B."""
+    flops: int = 0
+    """For one device's step."""
+
+    @classmethod
+    def of(cls, model: Any, weights: Sequence[Weight], samples: int) -> "Layers":
+        """Each sample multiplies and adds each weight once on the way forward, once on the way
+        back, and once more for the weight's gradient. An embedding is only looked up, and if it
+        is sparse, its gradient is too small to count."""
+        seen, size_bytes, flops = {id(weight.parameter) for weight in weights}, 0, 0
+        for module in model.modules():
+            is_table = isinstance(module, nn.Embedding | nn.EmbeddingBag)
+            for each in module.parameters(recurse=False):
+                if id(each) not in seen and not nn.parameter.is_lazy(each):
+                    seen.add(id(each))
+                    size_bytes += (
+                        each.nbytes * each.requires_grad * (not (is_table and module.sparse))
+                    )
+                    flops += 2 * (2 + each.requires_grad) * each.numel() * (not is_table)
+        return cls(-(-size_bytes // 4), flops * samples)
 
 
 class Tables(Parameters):
@@ -28,6 +56,15 @@ class Tables(Parameters):
         self.table_dims = [values.shape[1] for values in self._first.values()]
         self.frozen_tables = {n for n, weight in enumerate(weights) if weight not in trained}
         self.devices, self.dim = devices, max(self.table_dims)
+        self.layers = Layers()
+        """As they are in the running step."""
+
+    @property
+    def dense_size(self) -> int:
+        return self.layers.floats
+
+    def flops(self, batch: Batch) -> int:
+        return super().flops(batch) + self.layers.flops
 
     def initial_rows(self, keys: Ints) -> Floats:
         return self._gather(keys, self.dim, self._first)
