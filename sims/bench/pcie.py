@@ -1,7 +1,7 @@
 """The payload rate of one DMA engine on its link."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from nearmem.host_driver.blocks.dma.api import HOST, Dma, Rows
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine, load_machine
 from nearmem.models.reference.comparison import require_same_bits
-from nearmem.models.text import unknown
+from nearmem.models.settings import Checked, Kind, one_of, setting, whole
 from nearmem.models.timing.dma.link import link_gbps
 from nearmem.models.units import seconds
 from nearmem.sims.blocks.dma.open import dma_parts, open_dma
@@ -33,19 +33,23 @@ def with_link(machine: Machine, link: str) -> Machine:
     return load_machine(machine, {"pcie.generation": int(found[1]), "pcie.lanes": int(found[2])})
 
 
-def bench_pcie(
-    setup: Setup, *, link: str | None = None, row_bytes: int = 256, direction: str = "write"
-) -> Result:
+@dataclass(frozen=True, kw_only=True)
+class PcieJob(Checked):
+    link: str | None = setting(None, Kind("genGxL"), "such as gen3x8", "the machine's link")
+    row_bytes: int = setting(256, whole("B", most=_MOST_ROW_BYTES), "of each row", flag="bytes")
+    direction: str = setting(
+        "write", one_of(DIRECTIONS), "write is device to host; both gives the rate each way"
+    )
+
+
+def bench_pcie(setup: Setup, job: PcieJob) -> Result:
     """The rows lie apart in host memory, in random order, and their index list is on the device.
 
     The time runs from the doorbell to the host's hearing of the last completion.
     """
-    if direction not in DIRECTIONS:
-        raise unknown("direction", direction, DIRECTIONS)
-    if not 1 <= row_bytes <= _MOST_ROW_BYTES:
-        raise InputError(f"rows of {row_bytes:,} B: expected 1 to {_MOST_ROW_BYTES:,}")
-    if link is not None:
-        setup = replace(setup, machine=with_link(setup.machine, link))
+    row_bytes, direction = job.row_bytes, job.direction
+    if job.link is not None:
+        setup = replace(setup, machine=with_link(setup.machine, job.link))
     pcie, random = setup.machine.pcie, np.random.default_rng(setup.seed)
     ideal_gbps = link_gbps(pcie, row_bytes, direction)
     wanted_bytes = min(ideal_gbps / 8 * pcie.latency_ns * _ROUND_TRIPS, _MOST_BYTES)

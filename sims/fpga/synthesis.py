@@ -5,7 +5,7 @@ import os
 import pkgutil
 import tempfile
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ from nearmem.hdl.fpga.clock import PLLS
 from nearmem.hdl.lib.design import BLOCKS, Design, block_design
 from nearmem.host_driver import progress
 from nearmem.host_driver.tools import run_tool
+from nearmem.models.arguments import choice
 from nearmem.models.errors import InputError, ToolError
 from nearmem.models.machine.files import MachineSource, load_machine
-from nearmem.models.text import unknown
+from nearmem.models.settings import SWITCH, Checked, keywords, setting, whole
 from nearmem.sims.fpga.folder import require_free, write_all
 from nearmem.sims.fpga.reports import CriticalPath, read_area, read_timing
 from nearmem.sims.fpga.tools import EXTRA_ADVICE, find_tool
@@ -58,33 +59,36 @@ class Synthesis:
         }
 
 
-def synthesize(
-    block: str,
-    board: str,
-    out: str | os.PathLike[str],
-    *,
-    machine: MachineSource = "fpga",
-    clock_mhz: int | None = None,
-    memory_kib: int = 64,
-    seed: int = 1,
-    area_only: bool = False,
-    force: bool = False,
-) -> Synthesis:
+@dataclass(frozen=True, kw_only=True)
+class SynthJob(Checked):
+    clock_mhz: int | None = setting(None, whole(), "the clock", "by board and block")
+    memory_kib: int = setting(64, whole(), "block RAM that stands in for DRAM")
+    seed: int = setting(1, whole("SEED", 0, 2**31 - 1), "the placer's seed")
+    area_only: bool = setting(False, SWITCH, "stop before place and route")
+    force: bool = setting(False, SWITCH, "replace another design in the folder")
+
+
+@dataclass(frozen=True)
+class _Arguments(SynthJob):
+    block: str
+    board: str
+    out: str | os.PathLike[str]
+    _: KW_ONLY
+    machine: MachineSource = "fpga"
+
+
+@keywords(_Arguments)
+def synthesize(job: _Arguments) -> Synthesis:
     """Writes the project, the tools' logs and `synth.json` to `out`, and for an ECP5 board the
     bitstream `top.bit`, unless `area_only`. A design that does not fit raises InputError."""
-    if block not in BLOCKS:
-        raise unknown("block", block, BLOCKS)
-    if board not in BOARDS:
-        raise unknown("board", board, BOARDS)
-    target, design, folder = BOARDS[board], block_design(block, load_machine(machine)), Path(out)
-    clock_mhz = target.clock_mhz_for(block) if clock_mhz is None else clock_mhz
+    block, board = choice("block", job.block, BLOCKS), choice("board", job.board, BOARDS)
+    target, design = BOARDS[board], block_design(block, load_machine(job.machine))
+    clock_mhz, folder = job.clock_mhz or target.clock_mhz_for(block), Path(job.out)
     _check_clock(target, clock_mhz)
-    _check_memory(target, memory_kib)
-    if not 0 <= seed < 2**31:
-        raise InputError(f"seed {seed}: expected 0 to {2**31 - 1}")
+    _check_memory(target, job.memory_kib)
     with progress.task(f"Elaborating the {block}"):
-        project = _project(design, target, clock_mhz, memory_kib, seed)
-    _claim(folder, project, force)
+        project = _project(design, target, clock_mhz, job.memory_kib, job.seed)
+    _claim(folder, project, job.force)
 
     with tempfile.TemporaryDirectory(prefix="nearmem-synth-") as name:
         work = Path(name)
@@ -93,13 +97,13 @@ def synthesize(
             block=block,
             board=board,
             config=design.config.model_dump(),
-            memory_kib=None if block == "dma" else memory_kib,
+            memory_kib=None if block == "dma" else job.memory_kib,
             clock_mhz=clock_mhz,
-            seed=seed,
+            seed=job.seed,
             area=_map(work, target),
         )
         _check_fit(result, target)
-        if target.family == "ecp5" and not area_only:
+        if target.family == "ecp5" and not job.area_only:
             fmax_mhz, path = _place_and_route(work)
             result = replace(result, fmax_mhz=fmax_mhz, critical_path=path)
         (work / "synth.json").write_text(json.dumps(result.to_json(), indent=2) + "\n")

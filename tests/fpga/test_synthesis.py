@@ -47,7 +47,7 @@ def test_each_block_synthesizes_with_its_memories_in_ram(
         (["--clock-mhz", "5000"], "cannot make 5000 MHz"),
         (["--memory-kib", "48"], "a power of two from 4 to 256"),
         (["--memory-kib", "512"], "does not fit the ECPIX-5 85F"),
-        (["--seed", "1e12"], "expected 0 to"),
+        (["--seed", "1e12"], "from 0 to"),
     ],
 )
 def test_bad_options_are_refused_at_once(cli, tmp_path, arguments, message):

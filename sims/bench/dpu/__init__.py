@@ -1,6 +1,7 @@
 """Microbenchmarks that have been measured on UPMEM's hardware: a copy, three of the PrIM suite
 (Gómez-Luna et al., arXiv 2105.03814), and the host's transfers."""
 
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +13,16 @@ from nearmem.host_driver.blocks.dpu.compiler import compile_program
 from nearmem.host_driver.data import limits
 from nearmem.models.errors import InputError
 from nearmem.models.reference.comparison import require_same_bits
-from nearmem.models.text import unknown
+from nearmem.models.settings import Checked, like, setting, whole
 from nearmem.models.timing.dpu import link as dpu_link
 from nearmem.models.units import seconds
 from nearmem.sims.bench.dpu.kernels import HEAP, KERNELS
 from nearmem.sims.blocks.dpu.open import open_dpus
+from nearmem.sims.experiments.kernel.settings import KernelJob
 from nearmem.sims.experiments.kernel.summary import run_of
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Stopwatch
 
-DEFAULT_BLOCK_BYTES = 1024
 _CYCLES_PER_S = 5e6
 _CYCLES_PER_BLOCK = 150
 _HOST_COPIES = 3  # the input, the simulated banks, and the results
@@ -31,28 +32,27 @@ def source_of(name: str) -> Path:
     return Path(__file__).with_name(f"{name}.c")
 
 
-def bench_kernel(
-    setup: Setup,
-    name: str,
-    *,
-    dpus: int = 1,
-    size: int | None = None,
-    tasklets: int | None = None,
-    block_bytes: int = DEFAULT_BLOCK_BYTES,
-) -> Result:
+@dataclass(frozen=True, kw_only=True)
+class DpuJob(Checked):
+    dpus: int = like(KernelJob, "dpus")
+    size: int | None = setting(None, whole("SIZE"), "of the job", "a few milliseconds' worth")
+    tasklets: int | None = like(KernelJob, "tasklets")
+    block_bytes: int = setting(1024, whole("B"), "the size of each DMA")
+
+
+def bench_kernel(setup: Setup, name: str, job: DpuJob) -> Result:
     """`size` is split over the DPUs, and each one's share is rounded up to whole DMAs."""
-    if name not in KERNELS:
-        raise unknown("kernel", name, KERNELS)
+    dpus, block_bytes = job.dpus, job.block_bytes
     if block_bytes % DMA_ALIGN_BYTES or not 0 < block_bytes <= DMA_MAX_BYTES:
         raise InputError(
             f"blocks of {block_bytes:,} B: expected a multiple of {DMA_ALIGN_BYTES}, "
             f"up to {DMA_MAX_BYTES:,}"
         )
     kernel, config = KERNELS[name], setup.machine.dpu
-    size = size or kernel.default_size
+    size = job.size or kernel.default_size
     share = -(-size // (checked_count(dpus) * kernel.granule)) * kernel.granule
     defines = {"BLOCK_BYTES": block_bytes}
-    program = compile_program(source_of(name), config, tasklets=tasklets, defines=defines)
+    program = compile_program(source_of(name), config, tasklets=job.tasklets, defines=defines)
     share_bytes, bank_bytes = share * kernel.mram_bytes_per_item, program.symbol(HEAP).size_bytes
     if share_bytes > bank_bytes:
         raise InputError(
@@ -76,8 +76,8 @@ def bench_kernel(
         run.verified = True
     for counter in ("instructions", "cycles"):
         run.metrics[f"{counter}_per_{kernel.item}"] = (run.counters[counter] or 0) / (share * dpus)
-    job = {"dpus": dpus, "size": size, "tasklets": program.tasklets, "block_bytes": block_bytes}
-    return Result(command="bench dpu", config=setup.config(kernel=name, **job), runs=[run])
+    used = asdict(job) | {"size": size, "tasklets": program.tasklets}
+    return Result(command="bench dpu", config=setup.config(kernel=name, **used), runs=[run])
 
 
 def bench_link(setup: Setup, *, dpus: int = 1, size: int | None = None) -> Result:

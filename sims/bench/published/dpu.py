@@ -9,7 +9,7 @@ from nearmem.models.machine import Machine, load_machine
 from nearmem.models.reference.comparison import require_same_bits
 from nearmem.models.timing.dpu import link as dpu_link
 from nearmem.models.units import seconds
-from nearmem.sims.bench.dpu import bench_kernel, bench_link, source_of
+from nearmem.sims.bench.dpu import DpuJob, bench_kernel, bench_link, source_of
 from nearmem.sims.bench.published.figure import Figure
 from nearmem.sims.blocks.dpu.open import open_dpus
 from nearmem.sims.result import Run
@@ -152,7 +152,7 @@ def copy_figures(setup: Setup, scale: int = _COPY_SCALE) -> Iterator[Figure]:
     for block_bytes, times_ms in _COPY_MS.items():
         for tasklets, theirs in zip(_COPY_TASKLETS, times_ms, strict=True):
             shape = {"tasklets": tasklets, "block_bytes": block_bytes}
-            (run,) = bench_kernel(setup, "copy", size=_COPIED_BYTES // scale, **shape)
+            (run,) = bench_kernel(setup, "copy", DpuJob(size=_COPIED_BYTES // scale, **shape))
             ours = 1e3 * scale * run.breakdown_s["kernel"]
             what = f"{block_bytes} B blocks, {tasklets} tasklet{'s' * (tasklets > 1)}"
             yield Figure(_COPY, what, theirs, ours, "ms", calibrated=True)
@@ -161,7 +161,7 @@ def copy_figures(setup: Setup, scale: int = _COPY_SCALE) -> Iterator[Figure]:
 def kernel_figures(setup: Setup, on_upmem: bool = False) -> Iterator[Figure]:
     @functools.cache
     def one_dpu(kernel: str, share: int) -> Run:
-        return bench_kernel(setup, kernel, size=share).runs[0]
+        return bench_kernel(setup, kernel, DpuJob(size=share)).runs[0]
 
     reasons: dict[str, str] = {}
     for kernel, dpus, size, theirs in _KERNEL_MS:

@@ -6,7 +6,7 @@ from nearmem.host_driver.blocks.dma.api import HOST
 from nearmem.models.machine import Machine, load_machine
 from nearmem.models.timing.dma.link import link_layer_share
 from nearmem.models.units import PS_PER_NS, PS_PER_US, period_ps
-from nearmem.sims.bench.pcie import DIRECTIONS, bench_pcie, with_link
+from nearmem.sims.bench.pcie import DIRECTIONS, PcieJob, bench_pcie, with_link
 from nearmem.sims.bench.published.figure import Figure
 from nearmem.sims.blocks.dma.open import open_dma
 from nearmem.sims.setup import Setup
@@ -42,7 +42,7 @@ def figures(machine: Machine) -> Iterator[Figure]:
     for (link, row_bytes), rates in GBPS.items():
         for direction, theirs in zip(DIRECTIONS, rates, strict=True):
             job = bench_pcie(
-                Setup(machine=machine), link=link, row_bytes=row_bytes, direction=direction
+                Setup(machine=machine), PcieJob(link=link, row_bytes=row_bytes, direction=direction)
             )
             what = f"{link}, {row_bytes} B, {direction}"
             yield Figure(_MODEL, what, theirs, job[direction].metrics["gbps"], "Gb/s")

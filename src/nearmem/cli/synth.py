@@ -7,57 +7,36 @@ preset `fpga` unless another is given. Needs the `fpga` extra.
 
 import json
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from nearmem.cli.flags import add_flags
 from nearmem.cli.options import add_machine_options, machine_from
-from nearmem.cli.values import count, one_of, whole
+from nearmem.cli.values import one_of
 from nearmem.hdl.fpga.boards import BOARDS, RESOURCE_NAMES
 from nearmem.hdl.lib.design import BLOCKS
-
-if TYPE_CHECKING:
-    from nearmem.sims.fpga.synthesis import Synthesis
+from nearmem.models.settings import built
+from nearmem.sims.fpga.synthesis import Synthesis, SynthJob, synthesize
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("block", type=one_of("block", BLOCKS), metavar="|".join(BLOCKS))
     add("--board", type=one_of("board", BOARDS), required=True, metavar="|".join(BOARDS))
-    add("--clock-mhz", type=count, metavar="N", help="the clock (default: by board and block)")
-    add(
-        "--memory-kib",
-        type=count,
-        default=64,
-        metavar="N",
-        help="block RAM that stands in for DRAM (default: %(default)s)",
-    )
-    add("--seed", type=whole, default=1, help="of the placer (default: %(default)s)")
-    add("--area-only", action="store_true", help="stop before place and route")
+    add_flags(parser, SynthJob)
     add("--out", type=Path, metavar="DIR", help="where to write (default: build/BLOCK-BOARD)")
-    add("--force", action="store_true", help="replace another design in that folder")
     add("--json", action="store_true", help="print the result as JSON, and nothing else")
     add_machine_options(parser, default="fpga")
 
 
 def run(args: Namespace) -> None:
-    from nearmem.sims.fpga.synthesis import synthesize
-
     out = args.out or Path("build") / f"{args.block}-{args.board}"
-    result = synthesize(
-        args.block,
-        args.board,
-        out,
-        machine=machine_from(args),
-        clock_mhz=args.clock_mhz,
-        memory_kib=args.memory_kib,
-        seed=args.seed,
-        area_only=args.area_only,
-        force=args.force,
-    )
+    job = asdict(built(SynthJob, args))
+    result = synthesize(args.block, args.board, out, machine=machine_from(args), **job)
     print(json.dumps(result.to_json(), indent=1) if args.json else _describe(result, out))
 
 
-def _describe(result: "Synthesis", out: Path) -> str:
+def _describe(result: Synthesis, out: Path) -> str:
     board = BOARDS[result.board]
     lines = [f"{result.block} on {board.title}, at {result.clock_mhz} MHz", ""]
     lines += [

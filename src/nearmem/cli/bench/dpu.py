@@ -12,9 +12,11 @@ A kernel's SIZE is split over the DPUs. Unless --machine is given, `link` uses t
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
-from nearmem.cli.values import count, one_of
+from nearmem.cli.flags import add_flags
+from nearmem.cli.values import one_of
 from nearmem.models.machine import load_machine
-from nearmem.sims.bench.dpu import DEFAULT_BLOCK_BYTES, bench_kernel, bench_link
+from nearmem.models.settings import built
+from nearmem.sims.bench.dpu import DpuJob, bench_kernel, bench_link
 from nearmem.sims.bench.dpu.kernels import KERNELS
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
@@ -25,21 +27,11 @@ ENGINES = ("rtl", "board")
 def add_arguments(parser: ArgumentParser) -> None:
     add, names = parser.add_argument, (*KERNELS, "link")
     add("kernel", type=one_of("kernel", names), metavar="|".join(names))
-    add("--dpus", type=count, default=1, metavar="N", help="(default: 1)")
-    add("--size", type=count, metavar="SIZE", help="(default: a few milliseconds' worth)")
-    add("--tasklets", type=count, metavar="T", help="on each DPU (default: 16)")
-    add(
-        "--block-bytes",
-        type=count,
-        default=DEFAULT_BLOCK_BYTES,
-        metavar="B",
-        help="of each DMA (default: %(default)s)",
-    )
+    add_flags(parser, DpuJob)
 
 
 def simulate(args: Namespace, setup: Setup) -> Result:
     if args.kernel == "link":
         setup = replace(setup, machine=load_machine(args.machine or "upmem", args.set))
         return bench_link(setup, dpus=args.dpus, size=args.size)
-    shape = {name: getattr(args, name) for name in ("dpus", "size", "tasklets", "block_bytes")}
-    return bench_kernel(setup, args.kernel, **shape)
+    return bench_kernel(setup, args.kernel, built(DpuJob, args))

@@ -41,7 +41,7 @@ def test_bench_pcie_is_within_5_percent_of_the_published_model(cli, engine, row)
         ("--link=x16", "such as gen4x16"),
         ("--link=gen6x16", "pcie.generation = 6"),
         ("--link=gen4x0", "pcie.lanes = 0"),
-        ("--bytes=1e6", "expected 1 to 65,536"),
+        ("--bytes=1e6", "from 1 to 65,536"),
         ("--direction=up", "direction"),
     ],
 )
