@@ -18,6 +18,8 @@ _PARTS = {
     "PCIe links": r"dma\.|pcie\.|energy.pcie_",
     "GPUs": r"device\.|energy.gpu_|host.(price_usd|queue_op_ns)",
 }
+_ON_DPUS = ("linear", "kernel", "upmem", "bench dpu")
+_DRAM_INSIDE = r"dram\.(bank|page|row_command|cl|cwl|t_(?!rfc|refi)|read_queue|write_buffer)"
 _MOST_NAMED = 4
 
 
@@ -42,7 +44,7 @@ def unused_remarks(machine: Machine, command: str, config: Mapping[str, Any]) ->
 
 def unused_keys(machine: Machine, command: str, config: Mapping[str, Any]) -> dict[str, str]:
     """`config` is the result's. Each key gets the first reason that applies."""
-    keys, found = dict(flattened(machine.model_dump())), {}
+    keys, found = dict(flattened(machine.model_dump())), dict[str, str]()
     for pattern, applies, reason in _rules(machine, command, config):
         found = {key: reason for key in keys if applies and re.match(pattern, key)} | found
     return {key: found[key] for key in keys if key in found}
@@ -54,17 +56,22 @@ def _rules(
     """Each gives keys, whether they are unused, and why."""
     memories = config.get("host_memory") or ()
     present = {
-        "DPUs": command in ("demo", "linear", "kernel", "upmem", "bench dpu"),
+        "DPUs": command in ("demo", *_ON_DPUS),
         "pooling units": command in ("demo", "pool") or "pool" in memories,
-        "PCIe links": command in ("demo", "embed", "bench pcie") or config.get("policy"),
-        "GPUs": command in ("demo", "embed", "torch"),
+        "PCIe links": command in ("demo", "bench pcie") or config.get("policy"),
+        "GPUs": command == "demo" or config.get("policy"),
     }
     if command in ("validate", "bench speed"):  # these run every block, on machines of their own
         return
-    if block := config.get("gateware"):
-        yield rf"(?!{block}\.)", True, f"only the section {block} reaches this block"
+    if command == "export":
+        yield rf"(?!{config['block']}\.)", True, "a block's RTL depends on its own section alone"
+        return
     for part, pattern in _PARTS.items():
         yield pattern, not present[part], f"this job has no {part}"
+    yield _DRAM_INSIDE, command in _ON_DPUS, "the DPUs have banks of their own, in the section dpu"
+    yield "energy", command in ("bench dram", "bench pcie"), "this job counts no energy"
+    is_other_link = config.get("link", machine.pcie.name) != machine.pcie.name
+    yield "pcie.(generation|lanes)", is_other_link, "--link replaces the machine's link"
     host, ranks = machine.host, config.get("ranks")
     yield r"cxl\.(?!enabled)|energy.cxl_", not machine.cxl.enabled, "cxl.enabled is off"
     yield "host.memory_gb_per_s", host.same_dram, "host.same_dram is on"
@@ -72,3 +79,4 @@ def _rules(
     yield "energy.pool_cache_pj", not machine.pool.cache_kib, "pool.cache_kib is 0"
     roofline = "device.(fp32_tflops|step_overhead_us)"
     yield roofline, machine.device.measured_step_us, "device.measured_step_us replaces the roofline"
+    yield roofline, config.get("assumed_step_us"), "this learner assumes the time of its compute"

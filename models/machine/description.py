@@ -33,6 +33,15 @@ class Machine(Section):
     pcie: PcieConfig = PcieConfig()
     device: DeviceConfig = DeviceConfig()
     energy: EnergyConfig = EnergyConfig()
+    _given_keys: frozenset[str] = frozenset()
+
+    @property
+    def given_keys(self) -> frozenset[str]:
+        """The keys that the user has changed, as opposed to a preset. Equality ignores them."""
+        return self._given_keys
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Machine) and vars(self) == vars(other)
 
     @model_validator(mode="after")
     def _give_the_host_its_dram(self) -> Self:

@@ -148,24 +148,32 @@ def _value(text: str) -> object:
 def _changed(machine: Machine, layers: Iterable[list[_Setting]]) -> Machine:
     sections: dict[str, dict[str, Any]] = machine.model_dump()
     places: dict[str, str] = {}
+    given = set(machine.given_keys)
     for layer in layers:
         if any(setting.key.lower() == _HOST_BANDWIDTH for setting in layer):
             sections["host"]["same_dram"] = False
         for name, value, place in layer:
             try:
-                _assign(sections, name, value)
+                is_change = _assign(sections, name, value)
             except InputError as error:
                 raise InputError(_placed(place, str(error))) from None
             places.pop(name.lower(), None)
             places[name.lower()] = place
+            if place.startswith(str(_PRESETS)):
+                given.discard(name.lower())
+            elif is_change:
+                given.add(name.lower())
     try:
-        return Machine.model_validate(sections)
+        changed = Machine.model_validate(sections)
     except ValidationError as error:
         problems = (_placed(_blamed(each, places), _describe(each)) for each in error.errors())
         raise InputError("; ".join(problems)) from None
+    changed._given_keys = frozenset(given)
+    return changed
 
 
-def _assign(sections: dict[str, dict[str, Any]], name: str, value: object) -> None:
+def _assign(sections: dict[str, dict[str, Any]], name: str, value: object) -> bool:
+    """Tells whether the key had another value before."""
     section, _, key = name.lower().partition(".")
     if key not in sections.get(section, ()):
         raise unknown("machine key", name, dict(flattened(sections)))
@@ -174,7 +182,9 @@ def _assign(sections: dict[str, dict[str, Any]], name: str, value: object) -> No
         value = _value(value.lower())  # a number or a switch, in quotes
     if isinstance(value, bool) and not isinstance(default, bool):
         raise InputError(f"{name} = {str(value).lower()}: this key is not a switch")
+    before = sections[section][key]
     sections[section][key] = value.lower() if isinstance(value, str) else value
+    return not isinstance(value, int | float | str) or sections[section][key] != before
 
 
 def _blamed(problem: Mapping[str, Any], places: Mapping[str, str]) -> str:

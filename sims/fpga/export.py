@@ -5,11 +5,23 @@ from pathlib import Path
 
 from nearmem.hdl.fpga.export import export_files
 from nearmem.hdl.fpga.wrappers import WRAPPERS
-from nearmem.hdl.lib.design import BLOCKS, block_design
+from nearmem.hdl.lib.design import BLOCKS, Design, block_design
+from nearmem.host_driver import progress
 from nearmem.models.errors import InputError
 from nearmem.models.machine.files import MachineSource, load_machine
 from nearmem.models.text import unknown
 from nearmem.sims.fpga.folder import require_free, write_all
+from nearmem.sims.unused_keys import unused_remarks
+
+
+def design_of(block: str, source: MachineSource) -> Design:
+    """The block on that machine, with a note on each key that was set in vain."""
+    if block not in BLOCKS:
+        raise unknown("block", block, BLOCKS)
+    machine = load_machine(source)
+    for remark in unused_remarks(machine, "export", {"block": block}):
+        progress.note(remark)
+    return block_design(block, machine)
 
 
 def export(
@@ -26,8 +38,7 @@ def export(
     for the DMA engine.
     Several blocks may share a folder. Without `force`, a file that differs is never replaced.
     """
-    if block not in BLOCKS:
-        raise unknown("block", block, BLOCKS)
+    design = design_of(block, machine)
     if wrapper is not None:
         if wrapper not in (*WRAPPERS,):
             raise unknown("wrapper", wrapper, WRAPPERS)
@@ -36,7 +47,7 @@ def export(
             raise InputError(
                 f"the wrapper {wrapper} does not fit the {block}, which takes {fitting}"
             )
-    texts = export_files(block_design(block, load_machine(machine)), wrapper)
+    texts = export_files(design, wrapper)
     files = {name: text.encode() for name, text in texts.items()}
     if not force:
         require_free(Path(out), files)

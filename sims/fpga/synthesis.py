@@ -12,13 +12,14 @@ from typing import Any
 from nearmem.hdl.fpga.boards import BOARDS, RESOURCE_NAMES, Area, Board
 from nearmem.hdl.fpga.chip import Chip
 from nearmem.hdl.fpga.clock import PLLS
-from nearmem.hdl.lib.design import BLOCKS, Design, block_design
+from nearmem.hdl.lib.design import BLOCKS, Design
 from nearmem.host_driver import progress
 from nearmem.host_driver.tools import run_tool
 from nearmem.models.arguments import choice
 from nearmem.models.errors import InputError, ToolError
-from nearmem.models.machine.files import MachineSource, load_machine
+from nearmem.models.machine.files import MachineSource
 from nearmem.models.settings import SWITCH, Checked, keywords, setting, whole
+from nearmem.sims.fpga.export import design_of
 from nearmem.sims.fpga.folder import require_free, write_all
 from nearmem.sims.fpga.reports import CriticalPath, read_area, read_timing
 from nearmem.sims.fpga.tools import EXTRA_ADVICE, find_tool
@@ -82,7 +83,7 @@ def synthesize(job: _Arguments) -> Synthesis:
     """Writes the project, the tools' logs and `synth.json` to `out`, and for an ECP5 board the
     bitstream `top.bit`, unless `area_only`. A design that does not fit raises InputError."""
     block, board = choice("block", job.block, BLOCKS), choice("board", job.board, BOARDS)
-    target, design = BOARDS[board], block_design(block, load_machine(job.machine))
+    target, design = BOARDS[board], design_of(block, job.machine)
     clock_mhz, folder = job.clock_mhz or target.clock_mhz_for(block), Path(job.out)
     _check_clock(target, clock_mhz)
     _check_memory(target, job.memory_kib)

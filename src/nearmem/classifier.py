@@ -24,6 +24,7 @@ from nearmem.models.settings import attributes, built, like
 from nearmem.sims.experiments.linear.run import train_linear
 from nearmem.sims.experiments.linear.settings import Choice, Runs
 from nearmem.sims.setup import Setup, Simulation
+from nearmem.sims.unused_keys import name_unused_keys
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             f"{x.shape[0]:,} samples of {x.shape[1]:,} features",
         )
         result = train_linear(data, None, [self.algo], settings, setup, scheduler=self.scheduler)
+        name_unused_keys(result, setup.machine)
         (self.run_,), self.remarks_ = result.runs, result.remarks
         return self._holding(self.run_.ids["coef"], float(self.run_.ids["intercept"]), classes)
 

@@ -21,6 +21,7 @@ from nearmem.sims.experiments.embed.settings import (
 )
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup, Simulation
+from nearmem.sims.unused_keys import name_unused_keys
 
 
 @dataclass(frozen=True)
@@ -50,4 +51,4 @@ def train_embeddings(given: _Arguments) -> Result:
     settings = built(EmbedSettings, given, learner=learner, policies=policies, tuning=tuning)
     train, test = read_for(learner, given.data, given.test, given.read_options, setup.seed)
     with threadpool_limits(1):
-        return run_embed(train, settings, setup, test)
+        return name_unused_keys(run_embed(train, settings, setup, test), setup.machine)

@@ -432,3 +432,13 @@ def test_a_checkpoint_of_the_optimizer_goes_on_outside_the_block():
     (optimizer := optim.Adam(table.parameters())).load_state_dict(saved)
     train(table, optimizer)
     assert torch.equal(table.weight, alone.weight)
+
+
+def test_a_key_that_was_set_in_vain_is_named(tmp_path):
+    machine = {"pcie.lanes": 4, "pool.clock_mhz": 100}
+    with nearmem.torch.offload(table := bag(), ranks=1, machine=machine) as hardware:
+        table(IDS)
+    hardware.save(tmp_path / "out")
+    remarks = json.loads((tmp_path / "out/result.json").read_text())["remarks"]
+    assert "pcie.lanes has no effect, since this job has no PCIe links." in remarks
+    assert "pool.clock_mhz" not in str(remarks)

@@ -88,6 +88,7 @@ def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None
     config |= {
         "host_memory": arguments.choices("host memory", settings.host_memory, HOST_MEMORIES),
         "ranks": ranks,
+        "assumed_step_us": learner.ASSUMED_STEP_US,
     }
     remarks += given.machine.channels_remark(settings.ranks)
     has_peers = machine.device.peer_to_peer or learner.devices == 1

@@ -25,6 +25,7 @@ from nearmem.sims.experiments.pool.summary import add_errors, break_even_bag, re
 from nearmem.sims.experiments.pool.verify import KEPT_BYTES, Outputs, Reference, trained_rows
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Simulation
+from nearmem.sims.unused_keys import name_unused_keys
 
 __all__ = ["PoolJob", "compare_pooling", "run_pool"]
 
@@ -47,7 +48,8 @@ def compare_pooling(given: _Arguments) -> Result:
     an .npz trace, or an array of bags. `optimizer` is a name, a file, a subclass of Optimizer or
     an object of one. The result has the runs "host" and "near-memory", and a verdict.
     """
-    return run_pool(given.trace, given, Setup.of(given), given.reading)
+    setup = Setup.of(given)
+    return name_unused_keys(run_pool(given.trace, given, setup, given.reading), setup.machine)
 
 
 def run_pool(

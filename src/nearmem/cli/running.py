@@ -15,6 +15,7 @@ from nearmem.host_driver import progress
 from nearmem.sims.report import PAGE
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
+from nearmem.sims.unused_keys import name_unused_keys
 
 
 def execute(module: ModuleType, args: Namespace) -> int:
@@ -44,8 +45,7 @@ def simulate(module: ModuleType, args: Namespace) -> Result:
 
 def _run(module: ModuleType, args: Namespace, setup: Setup) -> Result:
     with threadpool_limits(1):
-        result: Result = module.simulate(args, setup)
-    return result
+        return name_unused_keys(module.simulate(args, setup), setup.machine)
 
 
 def _add_sensitivity(module: ModuleType, args: Namespace, setup: Setup, result: Result) -> None:

@@ -29,6 +29,7 @@ from nearmem.sims.report.quantities import quantity
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Simulation
 from nearmem.sims.store import claimed, save_result
+from nearmem.sims.unused_keys import unused_remarks
 from nearmem.torch import roles
 from nearmem.torch.devices import DeviceSession
 from nearmem.torch.local import LocalSession
@@ -260,7 +261,9 @@ def offload(given: _Arguments) -> Iterator[Hardware]:
             weight.left_out = "it is a bare Parameter, which a named rule trains only if in tables="
         else:
             weight.left_out = weight.unfit
-    remarks, setup = setup.machine.channels_remark(ranks), setup.with_ranks(ranks)
+    job = {"policy": variant.policy, "host_memory": variant.memory, "ranks": ranks}
+    remarks = [*setup.machine.channels_remark(ranks), *unused_remarks(setup.machine, "torch", job)]
+    setup = setup.with_ranks(ranks)
     settings = Settings(model, variant, setup, tuning, devices, setup.machine.ranks)
     kind = DeviceSession if variant.policy else LocalSession
     session = kind(taken(weights, tables, needs_all=bool(named)), named, settings)
