@@ -94,12 +94,17 @@ class TomlFile:
     def _bare_lines(self) -> list[str]:
         return re.sub(r"[ \t\"']", "", self.text.lower()).split("\n")
 
-    def take_format(self, known: int) -> None:
-        """Removes the `format` key, which may be left out, and refuses another version."""
-        if str(version := self.values.pop("format", known)) not in (f"{known}", f"{known}.0"):
+    def take_format(self, newest: int) -> int | None:
+        """Removes the `format` key and gives its number, if there is one. Refuses a later one."""
+        if (version := self.values.pop("format", None)) is None:
+            return None
+        known = [str(each) for each in range(1, newest + 1)]
+        if (number := str(version).removesuffix(".0")) not in known:
             raise InputError(
-                f"{self.at('format')}: format = {version!r}, but this nearmem reads format {known}"
+                f"{self.at('format')}: format = {version!r}, "
+                f"but this nearmem reads format {' or '.join(known)}"
             )
+        return int(number)
 
 
 def read_toml(path: Path) -> TomlFile:

@@ -2,7 +2,14 @@ from pathlib import Path
 
 import pytest
 
+from nearmem.models.machine import load_machine
+
 ROOT = Path(__file__).parents[1]
+
+
+def recnmp(source=None, settings=()):
+    """As `load_machine`, from the small machine: eight units in RTL are quicker than 32."""
+    return load_machine(source, settings, start="recnmp")
 
 
 def need_torch():

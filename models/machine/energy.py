@@ -16,17 +16,17 @@ class EnergyConfig(Section):
     keys that begin with dram are worked out from DRAMsim3's currents for DDR4 and HBM2, without
     termination. For DDR5 they are assumed: DDR4-3200's, scaled to 1.1 V and half the chips."""
 
-    dram_activate_nj: float = _constant(3.45)
+    dram_activate_nj: float = _constant(1.8)
     """Opening a row and closing it again (DRAMsim3)."""
-    dram_read_pj_per_bit: float = _constant(5.73)
+    dram_read_pj_per_bit: float = _constant(4.6)
     """Reading from an open row (DRAMsim3)."""
-    dram_write_pj_per_bit: float = _constant(4.98)
+    dram_write_pj_per_bit: float = _constant(3.9)
     """Writing to an open row (DRAMsim3)."""
-    dram_standby_mw: float = _constant(413)
+    dram_standby_mw: float = _constant(230)
     """A rank with rows open, which is how the controller leaves them (DRAMsim3)."""
-    dram_refresh_nj: float = _constant(693)
+    dram_refresh_nj: float = _constant(560)
     """One refresh of a rank (DRAMsim3)."""
-    channel_pj_per_bit: float = _constant(22)
+    channel_pj_per_bit: float = _constant(18.5)
     """Crossing a memory channel. DDR4's is RecNMP's (Ke et al., ISCA 2020); those of DDR5 and
     HBM2 are assumed."""
 

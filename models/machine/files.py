@@ -1,11 +1,13 @@
 """Machine descriptions from presets, files and `--set`, and back to TOML."""
 
+import logging
 import os
 import re
 import reprlib
 import textwrap
 import tomllib
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +17,14 @@ from pydantic import ValidationError
 from nearmem.models.errors import InputError
 from nearmem.models.machine.description import Machine
 from nearmem.models.machine.section import Section
-from nearmem.models.text import flattened, read_toml, unknown
+from nearmem.models.text import flattened, printable, read_toml, unknown
 
-FORMAT = 1
+FORMAT = 2
+_STARTS = {1: "recnmp", 2: "default"}
+"""For each format, the preset that gives the keys that a file does not name."""
+_FOREIGN = {".ini": "DRAMsim3", ".yaml": "Ramulator", ".yml": "Ramulator"}
 _PRESETS = Path(__file__).parent / "presets"
-_DEFAULT = Machine()
+_DEFAULT = Machine.model_construct()
 _HOST_BANDWIDTH = "host.memory_gb_per_s"
 
 MachineSource = Machine | str | os.PathLike[str] | Mapping[str, object] | None
@@ -33,6 +38,16 @@ class _Setting(NamedTuple):
     """The file and line that it comes from, if any."""
 
 
+class _Layer(NamedTuple):
+    """What one file, dict or list of settings changes."""
+
+    settings: list[_Setting]
+    start: str = ""
+    """The preset that it starts from, or nothing if it only changes another machine."""
+    unversioned: Path | None = None
+    """The file, if it does not state its format."""
+
+
 def presets() -> dict[str, str]:
     """Each preset's name, and the line that describes it."""
     return {
@@ -41,27 +56,38 @@ def presets() -> dict[str, str]:
     }
 
 
-def load_machine(source: MachineSource = None, settings: Settings = ()) -> Machine:
+def load_machine(
+    source: MachineSource = None, settings: Settings = (), *, start: str = "default"
+) -> Machine:
     """The machine named by `source`, with `settings` applied.
 
     `source` is a Machine, a preset's name, a TOML file, or a dict of keys, nested or dotted.
     Presets and files combine, as in "server,rtx4090": each changes only the keys that it names,
     and the last one wins. `settings` is such a dict too, or lists `section.key=value` texts.
+
+    The first file's format says which machine gives the keys that nothing names. Where there is
+    no such file, the preset `start` gives them.
     """
-    start, layers = _DEFAULT, []
+    changes = _from_dict(settings).settings if isinstance(settings, Mapping) else _parse(settings)
     if isinstance(source, Machine):
-        start = source
-    elif isinstance(source, Mapping):
-        layers.append(_from_dict(source))
+        return _changed(source, [changes])
+    if isinstance(source, Mapping):
+        layers = [_from_dict(source)]
     elif isinstance(source, str | os.PathLike):
-        layers += [layer for path in machine_files(source) for layer in _from_file(path)]
-    elif source is not None:
+        layers = [layer for path in machine_files(source) for layer in _from_file(path)]
+    elif source is None:
+        layers = []
+    else:
         raise InputError(
             f"machine = {reprlib.repr(source)}: expected a preset's name, a TOML file, "
             "a dict of keys or a Machine"
         )
-    layers.append(_from_dict(settings) if isinstance(settings, Mapping) else _parse(settings))
-    return _changed(start, layers)
+    first = next((layer for layer in layers if layer.start), _Layer([], start))
+    layers = [*_from_file(_preset(first.start)), *layers]
+    machine = _changed(_DEFAULT, [*(layer.settings for layer in layers), changes])
+    if first.unversioned:
+        _name_the_start(first.unversioned)
+    return machine
 
 
 def machine_files(source: str | os.PathLike[str]) -> list[Path]:
@@ -100,30 +126,55 @@ def _preset(name: str) -> Path:
     return _PRESETS / f"{name.lower()}.toml"
 
 
-def _from_file(path: Path) -> list[list[_Setting]]:
-    """The settings of the preset that the file extends, if any, and then its own."""
-    file = read_toml(path)
-    file.take_format(FORMAT)
+def _from_file(path: Path) -> list[_Layer]:
+    """The layers of the preset that the file extends, if any, and then its own."""
+    try:
+        file = read_toml(path)
+    except InputError:
+        if (tool := _FOREIGN.get(path.suffix.lower())) is None:
+            raise
+        raise InputError(
+            f"{path}: {tool}'s format is not read; expected TOML. Print a description with "
+            "`nearmem machine`, and copy your timings into its section [dram]"
+        ) from None
+    version = file.take_format(FORMAT)
     layers = []
     if "extends" in file.values:
         try:
             layers = _from_file(_preset(str(file.values.pop("extends"))))
         except InputError as error:
             raise InputError(f"{file.at('extends')}: {error}") from None
-    return [*layers, [_Setting(key, value, file.at(key)) for key, value in flattened(file.values)]]
+    settings = [_Setting(key, value, file.at(key)) for key, value in flattened(file.values)]
+    # A preset of GPUs leaves the rest of the machine to whatever it is combined with.
+    is_part = path.parent == _PRESETS and version == FORMAT
+    return [
+        *layers,
+        _Layer(settings, "" if is_part else _STARTS[version or 1], None if version else path),
+    ]
 
 
-def _from_dict(table: Mapping[Any, object], prefix: str = "") -> list[_Setting]:
-    settings = []
+@cache  # once for each file
+def _name_the_start(path: Path) -> None:
+    logging.getLogger("nearmem").warning(
+        "nearmem: %s states no format, so the keys that it does not name are those of the preset "
+        "recnmp. Begin it with `format = 2` for those of server, or `format = 1` to keep these.",
+        printable(str(path)),
+    )
+
+
+def _from_dict(table: Mapping[Any, object], prefix: str = "") -> _Layer:
+    settings, start = [], ""
     for key, value in table.items():
         if isinstance(value, Section):
             value = value.model_dump()
         if isinstance(value, Mapping):
-            settings += _from_dict(value, f"{prefix}{key}.")
-        elif (prefix, key) != ("", "format") or value != FORMAT:
+            settings += _from_dict(value, f"{prefix}{key}.").settings
+        elif (prefix, key) == ("", "format") and isinstance(value, int) and value in _STARTS:
+            start = _STARTS[value]
+        else:
             plain = value.item() if isinstance(value, np.generic) else value
             settings.append(_Setting(f"{prefix}{key}", plain))
-    return settings
+    return _Layer(settings, start)
 
 
 def _parse(texts: object) -> list[_Setting]:

@@ -8,11 +8,11 @@ from nearmem.models.machine.section import Section
 class HostConfig(Section):
     """The host CPU. Its work is charged from these figures, never from the wall clock."""
 
-    threads: int = Field(8, ge=1, le=1024)
+    threads: int = Field(56, ge=1, le=1024)
     """Threads that the driver may use."""
     reaction_ns: float = Field(1000, ge=10, le=1e6)
     """Time from an interrupt to the driver's next action. Assumed."""
-    same_dram: bool = False
+    same_dram: bool = True
     """Whether host memory is the DRAM of the section dram. Its bandwidth is then that DRAM's
     peak, less the time of refreshes, or the CXL link's if that is lower."""
     memory_gb_per_s: float = Field(150, ge=1e-3, le=1e15)
@@ -21,11 +21,11 @@ class HostConfig(Section):
     memory_gib: float = Field(0, ge=0, le=1e9)
     """Capacity of host memory. A larger table is simulated all the same, with a remark. At 0 it
     is what the ranks hold under same_dram, and otherwise the 4 TiB that one socket can take."""
-    cache_mb: float = Field(32, ge=0, le=4096)
+    cache_mb: float = Field(105, ge=0, le=4096)
     """Last-level cache."""
-    cache_gb_per_s: float = Field(400, ge=1e-3, le=1e15)
+    cache_gb_per_s: float = Field(560, ge=1e-3, le=1e15)
     """Rate at which all threads together can read that cache. Assumed."""
-    thread_gb_per_s: float = Field(50, ge=1e-3, le=1e15)
+    thread_gb_per_s: float = Field(11.3, ge=1e-3, le=1e15)
     """Rate at which one thread reads that cache. A Xeon Platinum 8470's is 11.3 (Kerncraft's
     machine file); any other value is assumed."""
     memory_latency_ns: float = Field(114, ge=0, le=1e6)
@@ -34,9 +34,9 @@ class HostConfig(Section):
     lines_in_flight: int = Field(16, ge=1, le=4096)
     """Misses of 64 B that one thread keeps in flight, so that each takes memory_latency_ns
     divided by this. Assumed."""
-    memory_efficiency: float = Field(1, ge=0.01, le=1)
+    memory_efficiency: float = Field(0.91, ge=0.01, le=1)
     """Share of an ideal controller's rate that the CPU's own memory controllers reach in reads."""
-    write_efficiency: float = Field(1, ge=0.01, le=1)
+    write_efficiency: float = Field(0.75, ge=0.01, le=1)
     """The same share for writes."""
     pack_ns: float = Field(2, ge=0, le=1e6)
     """One thread's time to put one index into a pooling unit's packet. Assumed."""

@@ -39,6 +39,15 @@ def test_printing_to_a_full_disk_is_named(tmp_path):
     assert len(store.load_result(tmp_path)["runs"]) == 2
 
 
+@pytest.mark.parametrize("arguments", [["machine"], [*JOB, "--engine", "model"]])
+def test_an_ascii_locale_gets_the_same_text(cli, arguments):
+    env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "nearmem", *arguments]
+    printed = subprocess.check_output(command, env=env, encoding="utf-8")
+    assert not printed.isascii()
+    assert printed.splitlines()[-5:] == cli(*arguments).out.splitlines()[-5:]
+
+
 def test_a_result_that_cannot_be_saved_is_printed(cli, tmp_path, monkeypatch):
     def full(*_, **__):
         raise InputError("no room")

@@ -1,10 +1,10 @@
 import pytest
 
 from nearmem.models import energy
-from nearmem.models.machine import Machine, load_machine
+from nearmem.models.machine import load_machine
 from nearmem.models.machine.energy import EnergyConfig
 
-DEFAULT = Machine()
+DEFAULT = load_machine("recnmp")
 
 
 def test_a_second_of_ddr4_by_hand():

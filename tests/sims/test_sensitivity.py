@@ -106,7 +106,7 @@ def test_a_trial_that_fails_is_remarked_on():
     ]
 
 
-@pytest.mark.parametrize("preset", ["default", "server,rtx4090"])
+@pytest.mark.parametrize("preset", ["recnmp", "server,rtx4090"])
 def test_every_tried_value_is_a_valid_machine(preset):
     machine = load_machine(preset)
     for key, values in assumed_keys(machine).items():

@@ -11,10 +11,10 @@ import pytest
 
 from nearmem.host_driver.timeline import Timeline
 from nearmem.models.errors import InputError, MismatchError
-from nearmem.models.machine import Machine
 from nearmem.models.reference.comparison import require_same_bits
 from nearmem.sims.result import Result, Run, digest_of
 from nearmem.sims.store import claimed, load_result, save_result
+from tests import recnmp
 
 
 def result(seed=0):
@@ -50,7 +50,7 @@ def test_a_result_of_format_1_opens_whole(cli, tmp_path):
     stored = Path(__file__).with_name("result-1.json")
     document = load_result(stored)
     assert document == json.loads(stored.read_text())
-    assert Machine.model_validate(document["config"]["machine"]).dpu.tasklets == 24
+    assert recnmp(document["config"]["machine"]).dpu.tasklets == 24
     assert cli("report", stored, "--out", tmp_path).status == 0
     assert document["runs"][0]["digest"][:12] in (tmp_path / "report.html").read_text()
 

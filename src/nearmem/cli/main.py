@@ -37,7 +37,7 @@ COMMANDS = {
     "synth": "a block's area, Fmax and bitstream for an FPGA board",
 }
 BENCHMARKS = {
-    "dram": "the DDR4 model's share of peak bandwidth",
+    "dram": "the DRAM model's share of peak bandwidth",
     "pcie": "the DMA engine's throughput on a link",
     "dpu": "DPU kernels and host transfers",
     "queue": "Frugal's priority queue beside a heap",

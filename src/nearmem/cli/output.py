@@ -1,6 +1,7 @@
 """Printing to a pipe that may close, or to a disk that may be full."""
 
 import errno
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -16,7 +17,13 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @contextmanager
 def printing() -> Iterator[None]:
-    """A reader that has seen enough, such as `head`, ends the block and is no failure."""
+    """A reader that has seen enough, such as `head`, ends the block and is no failure.
+
+    Text is printed in UTF-8, since a locale's encoding may lack µ, and TOML requires it.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         try:
             yield

@@ -10,6 +10,7 @@ from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 
 ENGINES = ("rtl",)
+MACHINE = "recnmp"  # the published figures of DRAM and of pooling are for one DDR4 channel
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from nearmem.host_driver.blocks.pool.api import Lookup, Update
 from nearmem.models.machine import load_machine
 from nearmem.models.reference.pool.unit import UPDATE_RULES, pool
 
-DEFAULT, SMALL = load_machine("default"), load_machine("fpga")
+DEFAULT, SMALL = load_machine("recnmp"), load_machine("fpga")
 EXTRAS = {"pool.rowwise_adagrad": True, "pool.cache_kib": 2}
 COMPLETE = load_machine("fpga", EXTRAS)  # small, but with every optional part
 # Format, mode, and whether there are weights.

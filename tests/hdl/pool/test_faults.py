@@ -84,4 +84,4 @@ def test_the_driver_refuses_what_a_unit_cannot_do(units):
         with pytest.raises(InputError, match=message):
             attempt()
     with pytest.raises(DeviceError, match="built with 40 address bits"):
-        PoolDriver(units.bus, load_machine("default", {"pool.address_bits": 41}))
+        PoolDriver(units.bus, load_machine("recnmp", {"pool.address_bits": 41}))

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from nearmem import load_machine
 from nearmem.host_driver.embedding.frugal.placement import Placement
 from nearmem.host_driver.embedding.frugal.store import RowStore
 from nearmem.host_driver.embedding.loop import Loop
@@ -15,6 +14,7 @@ from nearmem.models.reference.training import DeviceOrder
 from nearmem.sims.experiments.embed.run import run_embed
 from nearmem.sims.experiments.embed.settings import EmbedSettings
 from nearmem.sims.setup import Setup
+from tests import recnmp
 
 STALLS = {"pcie.jitter_ns": 3000}
 SHORT_STEPS = {"device.measured_step_us": 1}
@@ -58,9 +58,7 @@ def run(script, policies, machine=(), *, engine="model", seed=0, kind=Scripted, 
     job = EmbedSettings(
         learner=kind, policies=policies, devices=len(script[0]), tuning=Tuning(**tuning), **options
     )
-    return run_embed(
-        script, job, Setup(machine=load_machine(None, machine), engine=engine, seed=seed)
-    )
+    return run_embed(script, job, Setup(machine=recnmp(None, machine), engine=engine, seed=seed))
 
 
 def loop_on(dma, machine, learner, policy, room=0, **tuning):

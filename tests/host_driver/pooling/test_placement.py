@@ -1,15 +1,16 @@
 import pytest
 
-from nearmem import InputError, Machine, load_machine
+from nearmem import InputError
 from nearmem.host_driver.data import read_trace
 from nearmem.host_driver.pooling.layout import Layout, Shape
 from nearmem.host_driver.pooling.placement import Demand, capacity_bytes, fullest_bytes, place
+from tests import recnmp
 
 
 def placed(trace, placement="auto", *, dim=16, units=8, training=False, machine=None):
     tables = read_trace(trace).tables
     demands = [Demand(Shape(bags.rows, dim), bags, 256, training) for bags in tables]
-    return place(demands, machine or Machine(), units, placement)
+    return place(demands, machine or recnmp(), units, placement)
 
 
 def test_equal_tables_get_a_unit_each():
@@ -33,7 +34,7 @@ def test_wide_rows_are_split_by_column():
 
 
 def test_replicas_stay_within_the_ranks():
-    machine = load_machine(None, ["dram.rank_gib=0.1"])
+    machine = recnmp(None, ["dram.rank_gib=0.1"])
     layouts = placed("zipf:tables=3,bag=40,rows=1e6", machine=machine)
     assert fullest_bytes(layouts) <= capacity_bytes(machine)
 

@@ -16,6 +16,7 @@ from nearmem.models.reference.pool.table import ReferenceTable
 from nearmem.models.tables import ArrayRows
 from nearmem.sims.blocks.pool.open import open_pool
 from nearmem.sims.setup import Setup
+from tests import recnmp
 
 ROWS, DIM = 11, 50
 UNITS = {"table": (1,), "grid": (2, 0, 1, 3), "host": ()}
@@ -70,7 +71,7 @@ def layout_of(kind, optimizer):
 def test_each_look_up_sees_the_updates_queued_before_it(
     engine, kind, rule, requests, seed, hot_rows
 ):
-    rng, setup = np.random.default_rng(seed), Setup(engine=engine)
+    rng, setup = np.random.default_rng(seed), Setup(machine=recnmp(), engine=engine)
     optimizer = OPTIMIZERS.get(rule, Counting())
     layout, expected = layout_of(kind, optimizer), {}
     matrix = np.zeros((ROWS, DIM + layout.shape.state_size), np.float32)
@@ -97,7 +98,7 @@ def test_each_look_up_sees_the_updates_queued_before_it(
 
 
 def one_update(rule, rate):
-    setup, optimizer = Setup(), OPTIMIZERS[rule]
+    setup, optimizer = Setup(machine=recnmp()), OPTIMIZERS[rule]
     layout = layout_of("table", optimizer)
     matrix = np.ones((ROWS, DIM + layout.shape.state_size), np.float32)
     with open_pool(setup, 2) as pool:
@@ -124,7 +125,10 @@ def test_the_host_pays_to_read_and_write_each_row_with_its_state():
 
 def test_the_units_stand_still_only_while_the_host_uses_the_memory():
     def end_ps(kinds):
-        setup, bags = Setup(), Bags(ROWS, np.arange(2000) % ROWS, np.arange(0, 2001, 100))
+        setup, bags = (
+            Setup(machine=recnmp()),
+            Bags(ROWS, np.arange(2000) % ROWS, np.arange(0, 2001, 100)),
+        )
         layouts = [layout_of(kind, OPTIMIZERS["sgd"]) for kind in kinds]
         sources = [ArrayRows(np.ones((ROWS, DIM), np.float32))] * len(kinds)
         with open_pool(setup, 2) as pool:

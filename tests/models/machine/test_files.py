@@ -29,6 +29,48 @@ def test_format_1_is_read():
     assert (machine.pcie.generation, machine.pcie.lanes) == (3, 8)
     assert machine.device.peer_to_peer is False
     assert machine.dpu == Machine().dpu
+    assert (machine.dram.mt_per_s, machine.ranks, machine.host.same_dram) == (2400, 8, False)
+
+
+@pytest.mark.parametrize(
+    ("head", "line", "presets"),
+    [
+        ("", "{}", "recnmp"),
+        ("format = 1", "{}", "recnmp"),
+        ("format = 2", "{}", "server"),
+        ('format = 1\nextends = "default"', "{}", "recnmp"),
+        ('format = 2\nextends = "default"', "{}", "server"),
+        ('format = 1\nextends = "a30"', "{}", "recnmp,a30"),
+        ('format = 2\nextends = "a30"', "{}", "server,a30"),
+        ('format = 2\nextends = "hbm2"', "{}", "hbm2"),
+        ('extends = "server"', "{}", "server"),
+        ("", "server,{}", "server"),
+        ('format = 1\nextends = "default"', "server,{}", "server"),
+        ("format = 1", "a30,{}", "recnmp,a30"),
+        ("format = 2", "recnmp,{}", "recnmp"),
+        ("format = 2", "{},upmem", "server,upmem"),
+    ],
+)
+def test_the_format_says_which_machine_gives_the_other_keys(tmp_path, caplog, head, line, presets):
+    (path := tmp_path / "mine.toml").write_text(f"{head}\n[pcie]\nlanes = 8")
+    for _ in range(2):
+        assert load_machine(line.format(path)) == load_machine(presets, "pcie.lanes=8")
+    assert caplog.text.count("those of the preset recnmp") == ((head, line) == ("", "{}"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "tool"),
+    [
+        ("memory.ini", "[dram_structure]\nprotocol = DDR4\n", "DRAMsim3"),
+        ("memory.YAML", "MemorySystem:\n  DRAM:\n    impl: DDR4\n", "Ramulator"),
+    ],
+)
+def test_another_simulators_file_is_named(tmp_path, name, text, tool):
+    (path := tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=f"{tool}'s format is not read"):
+        load_machine(path)
+    path.write_text(TEXT)
+    assert load_machine(path) == load_machine(STORED)
 
 
 @pytest.mark.parametrize("preset", presets())
@@ -57,7 +99,7 @@ def test_however_it_was_saved(load, form):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format = 1", "format = 2", "line 2: format = 2, but this nearmem reads format 1"),
+        ("format = 1", "format = 3", "line 2: format = 3, but this nearmem reads format 1 or 2"),
         ("threads", "treads", "line 5: unknown .* 'host.treads'; did you mean 'host.threads'"),
         ("[host]", "", "line 5: unknown machine key 'threads'; did you mean '.*threads'"),
         ("[dram]", "[drum]", "line 12: .* did you mean 'dram.channels'"),

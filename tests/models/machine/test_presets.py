@@ -36,7 +36,21 @@ def test_a_standard_replaces_the_whole_of_another(standard):
             load_machine(each, {"dram.ranks": 4}) for each in (standard, f"{earlier},{standard}")
         )
         assert (after.dram, after.pool, after.energy) == (alone.dram, alone.pool, alone.energy)
-    assert load_machine("ddr4-2400") == Machine()
+
+
+def test_the_default_is_the_server():
+    server, small = load_machine("server"), load_machine("recnmp")
+    assert server == Machine() == load_machine() == load_machine({}) == load_machine("default")
+    assert load_machine("rtx4090") == load_machine("server,rtx4090")
+    assert (load_machine("recnmp,server"), load_machine("server,recnmp")) == (server, small)
+    assert load_machine(start="recnmp") == load_machine({"format": 1}) == small
+
+
+@pytest.mark.parametrize("preset", ["ddr4-2400", "ddr4-3200", "ddr5-4800", "hbm2", "fpga", "upmem"])
+def test_a_preset_of_one_channel_has_the_small_host(preset):
+    machine = load_machine(preset)
+    assert machine == load_machine(f"recnmp,{preset}")
+    assert (machine.host.threads, machine.dram.channels) == (8, 1)
 
 
 def test_the_hosts_bandwidth_follows_its_dram(tmp_path):
@@ -48,14 +62,14 @@ def test_the_hosts_bandwidth_follows_its_dram(tmp_path):
     assert gb_per_s("server", "dram.channels=4") == pytest.approx(whole / 4)
     assert gb_per_s("cxl") == 26.4
     assert gb_per_s("server", {"host.memory_gb_per_s": 99, "dram.channels": 4}) == 99
-    assert gb_per_s(None, "dram.channels=4") == 150
+    assert gb_per_s("recnmp", "dram.channels=4") == 150
     printed = machine_toml(load_machine("server")).replace("channels = 16", "channels = 8")
     (path := tmp_path / "edited.toml").write_text(printed)
     assert gb_per_s(path) == pytest.approx(whole / 2)
 
 
 def test_the_machines_ranks_fill_its_channels_evenly():
-    assert Machine().ranks == 8
+    assert Machine().ranks == 32
     assert load_machine("hbm2", {"dram.channels": 8}).ranks == 8
     assert load_machine("server", {"dram.channels": 12, "pool.ranks_per_unit": 2}).ranks == 48
 
@@ -81,7 +95,7 @@ def test_any_whole_number_of_units_can_be_had(channels, per_unit, units):
 @pytest.mark.parametrize(
     ("machine", "ranks", "fits_gib", "words"),
     [
-        (None, 1, 4096, "one socket"),
+        ("recnmp", 1, 4096, "one socket"),
         ("server", None, 256, "32 ranks"),
         ("server", 64, 512, "64 ranks"),
         ({"host.memory_gib": 10}, None, 10, "host.memory_gib"),
@@ -97,7 +111,7 @@ def test_tables_that_do_not_fit_are_remarked_on(machine, ranks, fits_gib, words)
 def test_dicts_may_be_nested_or_dotted():
     expected = load_machine(None, ["host.threads=3", "pool.lanes=8"])
     assert load_machine({"host": {"threads": np.int64(3)}, "pool.lanes": 8}) == expected
-    assert load_machine({"format": 1, "pool": expected.pool}, {"host": {"threads": 3}}) == expected
+    assert load_machine({"format": 2, "pool": expected.pool}, {"host": {"threads": 3}}) == expected
     assert load_machine(load_machine("cxl").model_dump()) == load_machine("cxl")
 
 
@@ -107,7 +121,7 @@ def test_dicts_may_be_nested_or_dotted():
         ("server,rtx490", "did you mean 'rtx4090'"),
         ({"host": {"treads": 3}}, "did you mean 'host.threads'"),
         ({"host.cache_gb_per_s": 1e-300}, "greater than or equal to 0.001"),
-        ({"dram.burst_length": 16}, "t_ccd_s must be at least 8"),
+        ({"dram.burst_length": 32}, "t_ccd_s must be at least 16"),
         (7, "expected a preset's name"),
     ],
 )

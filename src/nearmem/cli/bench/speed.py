@@ -19,6 +19,7 @@ from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 
 ENGINES = ("rtl",)
+MACHINE = "recnmp"
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -17,7 +17,7 @@ GAPS += ["t_wtr_s", "t_wtr_l", "t_wr", "t_rtp", "t_rtrs", "t_rfc"]
 STANDARDS = ["ddr4-2400", "ddr4-3200", "ddr5-4800", "hbm2"]
 
 
-def machine_with(preset="default", cache_mb=0, **dram):
+def machine_with(preset="recnmp", cache_mb=0, **dram):
     changes = {f"dram.{key}": value for key, value in dram.items()}
     return load_machine(preset, {"host.cache_mb": cache_mb, **changes})
 
@@ -166,8 +166,8 @@ def test_channels_add_up(cli):
         (["--row-bytes", 100], "a multiple of 64"),
         (["--pattern", "updte"], "update"),
         (["--ranks", 257], "1 to 256"),
-        (["--ranks", 3, "--set", "dram.channels=2"], "a multiple of 2"),
-        (["--set", "dram.t_rrd_s=7"], "must not exceed t_rrd_l"),
+        (["--ranks", 3, "--set", "pool.ranks_per_unit=2"], "a multiple of 2"),
+        (["--set", "dram.t_rrd_s=13"], "must not exceed t_rrd_l"),
         (["--set", "dram.t_rfc=5000"], "no time between refreshes"),
     ],
 )

@@ -66,7 +66,7 @@ def test_training(optimizer):
 @pytest.mark.parametrize("optimizer", ["sgd", "rowwise-adagrad", None])
 @pytest.mark.parametrize("clock_mhz", [300, 600])
 def test_a_cache(optimizer, clock_mhz):
-    machine = load_machine("default", {"pool.cache_kib": 128, "pool.clock_mhz": clock_mhz})
+    machine = load_machine("recnmp", {"pool.cache_kib": 128, "pool.clock_mhz": clock_mhz})
     options = {"optimizer": optimizer} if optimizer else {}
     assert_model_follows(machine, 1, 128, 40, skewed=True, **options)
 
@@ -97,7 +97,7 @@ def test_a_run_outside_the_checked_range_says_so(ranks, bags, bag, reason):
 def test_leaving_adagrad_out_changes_no_cycle_of_another_job():
     seen = []
     for optimizer in None, "sgd":
-        with open_pool(Setup(), 2, optimizer) as units:
+        with open_pool(Setup(machine=jobs.DEFAULT), 2, optimizer) as units:
             seen.append((run_batches(units, 30, 5, "sgd"), units.counters(1)))
             assert ("rowwise-adagrad" in units.optimizers) == (optimizer is None)
     assert seen[0] == seen[1]

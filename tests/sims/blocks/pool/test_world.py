@@ -76,7 +76,7 @@ def bursts_per_s(machine, row_bytes, ranks=1, bag=80, bursts=60_000):
 
 @pytest.mark.parametrize("row_bytes", [64, 128, 256, 512])
 @pytest.mark.parametrize(
-    ("preset", "ranks"), [("ddr4-2400", 1), ("ddr4-3200", 1), ("default", 2), ("ddr5-4800", 1)]
+    ("preset", "ranks"), [("ddr4-2400", 1), ("ddr4-3200", 1), ("recnmp", 2), ("ddr5-4800", 1)]
 )
 def test_a_unit_sustains_what_its_memory_gives(preset, ranks, row_bytes):
     machine = load_machine(preset, {"pool.ranks_per_unit": ranks})
@@ -89,7 +89,7 @@ def test_results_pay_for_the_channel():
     """With one row a bag, every burst that is read crosses it, and a sixteenth more as entries."""
     peak = 1e12 / jobs.DEFAULT.dram.burst_ps
     for channels in (1, 2):
-        machine = load_machine("default", {"dram.channels": channels})
+        machine = load_machine("recnmp", {"dram.channels": channels})
         rate = bursts_per_s(machine, 64, ranks=8, bag=1, bursts=3000)
         assert 0.8 < rate / (channels * peak) < 16 / 17
 
@@ -107,7 +107,7 @@ def test_results_pay_for_the_channel():
 )
 def test_the_lanes_pace(row_format, weighted, count, cycles_a_row):
     """Rows of 64 values, from a memory that is far faster than the unit."""
-    machine, rng = load_machine("default", {"pool.clock_mhz": 30}), np.random.default_rng(0)
+    machine, rng = load_machine("recnmp", {"pool.clock_mhz": 30}), np.random.default_rng(0)
     with closing(open_bus(machine, 1)) as bus:
         units = PoolDriver(bus, machine)
         table = units.allocate(0, 10**6, 64, row_format)

@@ -10,7 +10,7 @@ import nearmem
 from nearmem.host_driver.embedding.frugal.policies import POLICIES
 from nearmem.models.learners import LEARNERS
 from nearmem.sims.own_code import load_class
-from tests import ROOT
+from tests import ROOT, recnmp
 
 EXAMPLES = ROOT / "examples"
 MICROBENCHMARK = "zipf:alpha=0.9,rows=1e7"
@@ -178,7 +178,7 @@ RELIEF = {
 )
 def test_relieving_the_named_bottleneck_shortens_the_run(named, keys, memory):
     def run(more):
-        machine = {"device.measured_step_us": 1} | keys | more
+        machine = recnmp({"device.measured_step_us": 1} | keys | more)
         job = {
             "batch": 32,
             "steps": 4,

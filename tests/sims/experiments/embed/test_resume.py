@@ -158,6 +158,7 @@ BUSY = (
 )
 def test_saving_changes_no_figure_and_resuming_hardly_any(cli, tmp_path, policy, memory):
     job = *LONGER.split(), *BUSY.split(), "--policy", policy, "--host-memory", memory
+    job += "--machine", "recnmp"
     (unsaved,), (saved,) = (cli(*job, *out).json["runs"] for out in ([], ["--out", tmp_path / "a"]))
     assert saved | {"wall_s": 0} == unsaved | {"wall_s": 0}
     interrupted(cli, *job, "--out", tmp_path / "b", at_step=17)

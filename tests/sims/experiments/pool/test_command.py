@@ -6,19 +6,21 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from nearmem import MismatchError, compare_pooling, load_machine
+from nearmem import MismatchError
 from nearmem.host_driver.blocks.pool.driver import PoolDriver
 from nearmem.sims.experiments.pool.run import PoolJob, run_pool
 from nearmem.sims.native.options import NativeOptions
 from nearmem.sims.result import digest_of
 from nearmem.sims.setup import Setup
+from tests import recnmp
+from tests.sims.experiments.pool import compare_pooling
 
 SMALL = "zipf:alpha=0.9,rows=1e5,tables=3,bags=48,bag=10"
 UNIFORM = "zipf:alpha=0,rows=1e7,tables=8,bag=80,bags="
 
 
 def machine(*settings):
-    return load_machine(None, settings)
+    return recnmp(None, settings)
 
 
 def near(trace, **options):
@@ -143,7 +145,7 @@ def test_a_table_of_100_gb_costs_the_rows_touched():
 def test_a_weighted_file_with_empty_bags(cli, tmp_path):
     path = tmp_path / "trace.npz"
     np.savez(path, indices=[5, 5, 2, 9], lengths=[3, 0, 1], weights=[0.5, 2, -1, 3])
-    assert cli("pool", path, "--train", "--json").json["runs"][1]["verified"]
+    assert cli("pool", path, "--train", "--ranks", 2, "--json").json["runs"][1]["verified"]
     assert "weights, which need mode sum" in cli("pool", path, "--mode", "mean").err
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nearmem import InputError, compare_pooling, load_machine
+from nearmem import InputError
 from nearmem.host_driver.data import read_trace
 from nearmem.host_driver.data.types import Trace
 from nearmem.host_driver.pooling.batches import batches_of
@@ -17,6 +17,8 @@ from nearmem.host_driver.pooling.placement import place
 from nearmem.models.timing.pool.estimates import rewrite_ps
 from nearmem.sims.experiments.pool.host import HostTables
 from nearmem.sims.experiments.pool.run import PoolJob
+from tests import recnmp
+from tests.sims.experiments.pool import compare_pooling
 
 EIGHT_CHANNELS = {"dram.channels": 8, "dram.ranks": 16, "host.cache_mb": 256}
 MACHINES = [None, {"dram.ranks": 4}, EIGHT_CHANNELS, "server", "cxl"]
@@ -82,7 +84,7 @@ def test_auto_counts_the_hosts_join():
 
 @pytest.mark.parametrize("optimizer", ["sgd", "rowwise-adagrad"])
 def test_large_tables_load_and_fill_the_units_evenly_in_training(optimizer):
-    machine = load_machine({"dram.channels": 8})
+    machine = recnmp({"dram.channels": 8})
     job = PoolJob(dim=128, batch=2048, train=True, optimizer=optimizer)
     demands = job.demands(read_trace("mlperf:alpha=0.9,rows=4e7,bags=2048"), machine)
     layouts, lookups = place(demands, machine, 32), np.zeros(32)
@@ -116,7 +118,7 @@ def test_hybrid_leaves_bags_of_one_to_the_host():
 
 
 def test_the_hot_rows_are_those_that_earlier_batches_used_most():
-    trace, machine = read_trace(SKEWED), load_machine({"host.cache_gb_per_s": 40})
+    trace, machine = read_trace(SKEWED), recnmp({"host.cache_gb_per_s": 40})
     demands = PoolJob(batch=64).demands(trace, machine)
     hot, uses = HotRows(demands, place(demands, machine, 2, "hybrid"), machine), np.zeros(10**6)
     shared = 0
@@ -237,7 +239,7 @@ def test_tables_of_their_own_widths_train_with_state(optimizer, monkeypatch, req
 
 
 def test_the_closed_form_of_the_hosts_rewriting_is_near_the_dram_model():
-    machine, rows = load_machine({"host.cache_mb": 0}), np.random.default_rng(0).permutation(10**6)
+    machine, rows = recnmp({"host.cache_mb": 0}), np.random.default_rng(0).permutation(10**6)
     simulated = HostTables(machine, 8, [Shape(10**6, 64)]).update({0: rows[:8000]})
     estimate_ps = rewrite_ps(machine, dict.fromkeys(range(8), 4000), dict.fromkeys(range(8), 1000))
     assert estimate_ps == pytest.approx(simulated.total_ps, rel=0.1)
@@ -260,7 +262,7 @@ def test_ranks_default_to_the_machines_and_a_table_beyond_them_is_remarked_on():
 )
 @pytest.mark.parametrize("rows", [10**10, 10**12])
 def test_the_advice_for_too_large_a_table_works(cli, line, rows):
-    line += " --engine model --timing-only"
+    line += " --machine recnmp --engine model --timing-only"
     refusal = " ".join(cli("pool", *line.format(rows=rows).split()).err.split())
     flags = re.search(r"--ranks \d+( --placement row)?", refusal)[0]
     if fewer := re.search(r"may have up to ([\d,]+) rows", refusal):
@@ -315,7 +317,7 @@ def test_the_models_error_over_random_traces_and_machines():
 
 def test_only_rows_that_repeat_and_fit_enter_the_units_caches():
     machine, indices = (
-        load_machine({"pool.cache_kib": 1}),
+        recnmp({"pool.cache_kib": 1}),
         np.repeat(np.arange(9), np.arange(1, 10)),
     )
     whole, halves = (Layout(Shape(9, 64), *each) for each in (("table", (0,)), ("row", (0, 1))))
