@@ -14,8 +14,9 @@ def read(dma: Dma, rows: Rows) -> Floats:
 
 def select(rows: Rows, index: Ints) -> Rows:
     """`rows[index]`, with no index list to fetch if those rows lie back to back."""
-    if len(index) and index[-1] - index[0] == len(index) - 1 and (np.diff(index) == 1).all():
-        return rows[int(index[0]) : int(index[-1]) + 1]
+    first, last = (int(index[0]), int(index[-1])) if len(index) else (0, 0)
+    if last - first == len(index) - 1 and (index[1:] > index[:-1]).all():
+        return rows[first : last + 1]
     return rows[index]
 
 

@@ -39,7 +39,8 @@ class DenseParameters:
 
     The reducer is the host, so a link carries the parameters once in each direction. With `peers`,
     the devices take turns instead, which is a reduce-scatter and an all-gather. As in PyTorch's
-    DistributedDataParallel, the pieces leave in buckets while the backward pass still runs.
+    DistributedDataParallel, the pieces leave in buckets while the backward pass still runs. They
+    take the background queues, where they hold up no row that a step waits for.
     """
 
     def __init__(self, host: Host, training: Training, values: Floats, *, peers: bool) -> None:
@@ -57,7 +58,8 @@ class DenseParameters:
             host.dma.write(copy.take(len(values)), values)
 
     def wait(self) -> None:
-        self._host.wait(ALL_REDUCE, lambda: not self._unfinished)
+        if self._unfinished:
+            self._host.wait(ALL_REDUCE, lambda: not self._unfinished)
 
     def read(self) -> list[Floats]:
         """Waits for the last step's exchange, and gives what each device then has."""
@@ -69,8 +71,9 @@ class DenseParameters:
     def write(self, gradients: Sequence[Floats], rate: float, compute_ps: int) -> None:
         """The devices begin a step of this length, in which they make these gradients."""
         self._rate = float(np.nan_to_num(rate))  # see REHEARSAL
-        for copy, own in zip(self._copies, gradients, strict=True):
-            self._host.dma.write(copy.take(len(own)), own)
+        if self._has_values:
+            for copy, own in zip(self._copies, gradients, strict=True):
+                self._host.dma.write(copy.take(len(own)), own)
         self._start(self._training.model.dense_size, compute_ps)
 
     def agree(self) -> None:
@@ -147,7 +150,7 @@ class DenseParameters:
             then()
         else:
             engine = target.place if source.place == HOST else source.place
-            self._host.transfer(ALL_REDUCE, engine, source, target, then=then)
+            self._host.transfer(ALL_REDUCE, engine, source, target, background=True, then=then)
 
     def _read(self, rows: Rows) -> Floats:
         self._host.add_to_checksum(values := read(self._host.dma, rows).ravel())

@@ -197,7 +197,8 @@ class Backlog:
         heads = np.sort(heads[self._missing[heads] == 0])
         heads = heads[run_starts(heads)]
         self._in_use[heads], self._head_of_row[self._row[heads]] = False, _NONE
-        self._descend(heads[~self._is_row[heads]])
+        if len(heads := heads[~self._is_row[heads]]):
+            self._descend(heads)
 
     def _land(self, device: int, landing: int, rows: Ints, gradients: Ints) -> None:
         devices, host = self._devices, self._devices.host
