@@ -11,6 +11,7 @@ from nearmem.host_driver.blocks.dma.api import HOST, Rows
 from nearmem.host_driver.embedding.buffers import Buffer, read
 from nearmem.host_driver.embedding.host import Host
 from nearmem.host_driver.embedding.store import Training
+from nearmem.host_driver.platform import Work
 from nearmem.models.learners.base import Floats
 from nearmem.models.optimizers import SGD
 from nearmem.models.timing.dma.device import memory_ps
@@ -102,7 +103,7 @@ class DenseParameters:
             share = _FORWARD_SHARE + (1 - _FORWARD_SHARE) * (bucket + 1) / buckets
             self._unfinished += len(pieces) * len(self._devices)
             ready_ps = self._host.now_ps + round(share * compute_ps)
-            self._host.at(ready_ps, partial(self._scatter, pieces))
+            self._host.clock.at(ready_ps, partial(self._scatter, pieces))
 
     def _piece(self, reducer: int, span: slice, room: int) -> _Piece:
         copies = [copy.take(room)[span] for copy in self._copies]
@@ -124,12 +125,12 @@ class DenseParameters:
         if piece.missing:
             return
         host, size_bytes = self._host, piece.copies[0].size_bytes
+        count, gather = len(piece.staged), partial(self._gather, piece)
         if piece.reducer == HOST:
-            _, end_ps = host.threads.apply(host.now_ps, len(piece.staged) * size_bytes)
+            host.cpu.run("all-reduce", Work.applying(count, 1, size_bytes, size_bytes), gather)
         else:  # it reads each gradient, and reads and writes the values
-            device = self._training.machine.device
-            end_ps = host.now_ps + memory_ps(device, (len(piece.staged) + 2) * size_bytes)
-        host.at(end_ps, partial(self._gather, piece))
+            busy_ps = memory_ps(self._training.machine.device, (count + 2) * size_bytes)
+            host.clock.at(host.now_ps + busy_ps, gather)
 
     def _gather(self, piece: _Piece) -> None:
         first = max(piece.reducer, 0)

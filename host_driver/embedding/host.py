@@ -1,6 +1,5 @@
-"""The host's side of training: one clock for the blocks, and an account of what it waited for."""
+"""The host's side of training: its transfers, and an account of what it waited for."""
 
-import heapq
 import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -9,21 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearmem.host_driver.blocks.base import Block, earliest
-from nearmem.host_driver.blocks.dma.api import HOST, Dma, Rows, Traffic
-from nearmem.host_driver.blocks.pool.api import Pooled
-from nearmem.host_driver.embedding.threads import Threads
-from nearmem.host_driver.timeline import Timeline
+from nearmem.host_driver.blocks.base import Completion
+from nearmem.host_driver.blocks.dma.api import Dma, Rows, Traffic
+from nearmem.host_driver.platform import IdleError, Platform
 from nearmem.models.errors import HangError
 from nearmem.models.learners.base import Floats
-from nearmem.models.machine import Machine
 from nearmem.models.units import PS_PER_NS, PS_PER_US
 
 COMPUTE = "compute"
 POOL = "pool"
 """The phase in which the devices wait for their bags to be pooled in the host's memory."""
 _OWN_PHASES = ("sync", "upkeep", POOL)  # the host's share, whatever is in flight
-_COUNTS = ("phases_ps", "host_share_ps", "counters", "wire_bytes")
+_COUNTS = ("phases_ps", "host_share_ps", "counters")
 CALLS = "calls"
 """Stands for a phase in `host_share_ps` while the host only waits for transfers to start."""
 
@@ -41,40 +37,28 @@ class Host:
 
     Outside of compute, time in which no transfer is in flight is the host's share of what is
     exposed, and the rest is the links'.
-
-    The DMA engines and the pooled `tables` affect each other only through the host. While one
-    alone has work, the host sleeps on that one and the other follows. While both have, they advance
-    together in quanta of its reaction time. Either way, both are at `now_ps` whenever it acts.
     """
 
-    def __init__(
-        self, machine: Machine, dma: Dma | None, tables: Block[Pooled] | None = None
-    ) -> None:
-        self._dma, self._tables = dma, tables
-        self._blocks = [block for block in (dma, tables) if block]
-        self.threads, self.timeline = Threads(machine.host), Timeline()
+    def __init__(self, platform: Platform, dma: Dma | None = None) -> None:
+        self._platform, self._dma, machine = platform, dma, platform.machine
+        self.clock, self.cpu, self.timeline = platform.clock, platform.cpu, platform.clock.timeline
         self.reaction_ps = round(machine.host.reaction_ns * PS_PER_NS)
         self.call_ps = round(machine.device.transfer_us * PS_PER_US)
         self.phases_ps: Counter[str] = Counter()
         self.host_share_ps: Counter[str] = Counter()
         self.counters: Counter[str] = Counter()
-        self.wire_bytes: Counter[str] = Counter()
-        """The payload that each direction of each link has carried."""
         self.checksum = 0
         """See `Reference.checksum`."""
         self.on_wake: list[Callable[[], None]] = []
         """Each starts background work, whenever the driver is about to wait."""
-        self.meter: Callable[[], Mapping[str, int]] = dict
-        """Reads the counters of the host's memory, if that has any."""
         self._earlier: Counter[str] = Counter()
         self._tickets = itertools.count()
         self._unfinished: set[int] = set()
         self._flights: dict[int, _Flight] = {}
-        self._requests: dict[int, Callable[[Pooled], None] | None] = {}
-        self._timers: list[tuple[int, int, Callable[[], None]]] = []
         self._calls_ps: dict[tuple[int, bool], int] = {}  # when each thread's last call starts
         self._track_ends_ps: dict[str, int] = {}
-        self._align()
+        if dma:
+            platform.attach(dma, self._land)
 
     @property
     def dma(self) -> Dma:
@@ -83,11 +67,7 @@ class Host:
 
     @property
     def now_ps(self) -> int:
-        return self._blocks[0].now_ps
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._flights or self._requests or self._timers)
+        return self.clock.now_ps
 
     @property
     def time_ps(self) -> int:
@@ -99,23 +79,18 @@ class Host:
         counts = asdict(self._dma.traffic if self._dma else Traffic())
         return Traffic(**{key: count + self._earlier[key] for key, count in counts.items()})
 
-    @property
-    def readings(self) -> Counter[str]:
-        """`meter`'s counters and the threads' `busy_ps`, with what came before a checkpoint."""
-        counts = {**self.meter(), "busy_ps": self.threads.busy_ps}
-        return Counter({key: count + self._earlier[key] for key, count in counts.items()})
-
     def account(self) -> dict[str, Any]:
         """What a checkpoint keeps of the time and bytes so far."""
-        totals = {"traffic": asdict(self.traffic), "readings": self.readings}
+        totals = {"traffic": asdict(self.traffic), "counts": self._platform.counts()}
         return {name: getattr(self, name) for name in _COUNTS} | totals
 
     def restore(self, account: Mapping[str, Any]) -> None:
         """Replaces everything that has been counted so far."""
         for name in _COUNTS:
             setattr(self, name, Counter(account.get(name, {})))
-        self._earlier.subtract(asdict(self.traffic) | self.readings)
-        self._earlier.update(account["traffic"] | account.get("readings", {}))
+        self._earlier.subtract(asdict(self.traffic))
+        self._earlier.update(account["traffic"])
+        self._platform.restore(account)
         self.timeline.spans.clear()
 
     def add_to_checksum(self, values: Floats) -> None:
@@ -135,26 +110,13 @@ class Host:
         """Starts a transfer, and calls `then` on hearing that it has finished."""
         self._unfinished.add(ticket := next(self._tickets))
         lane = ("out" if source.place == device else "in") + (", background" if background else "")
-        for place, way in (source.place, "out"), (target.place, "in"):
-            if place != HOST:
-                self.wire_bytes[f"{place} {way}"] += source.size_bytes
 
         def start() -> None:
             flight = _Flight(ticket, f"device {device}/{lane}", name, self.now_ps, then)
             self._flights[self.dma.submit(device, source, target, background=background)] = flight
 
-        self.at(self._call_end_ps(device, background), start)
+        self.clock.at(self._call_end_ps(device, background), start)
         return ticket
-
-    def expect(self, ticket: int, then: Callable[[Pooled], None] | None = None) -> None:
-        """Calls `then` with the result, on hearing that this request to `tables` has finished."""
-        self._requests[ticket] = then
-
-    def at(self, time_ps: int, action: Callable[[], None]) -> None:
-        if time_ps <= self.now_ps:
-            action()
-        else:
-            heapq.heappush(self._timers, (time_ps, next(self._tickets), action))
 
     def have_finished(self, tickets: list[int]) -> bool:
         return self._unfinished.isdisjoint(tickets)
@@ -168,17 +130,11 @@ class Host:
         while not until() and (deadline_ps is None or self.now_ps < deadline_ps):
             self._wake()
             if not until():
-                self._take_events(
-                    phase, earliest(self.threads.next_event_ps(self.now_ps), deadline_ps)
-                )
+                self._step(phase, deadline_ps)
         self.timeline.add("host/driver", phase, start_ps, self.now_ps)
 
     def sleep(self, phase: str, until_ps: int) -> None:
-        start_ps = self.now_ps
-        while self.now_ps < until_ps:
-            self._wake()
-            self._take_events(phase, until_ps)
-        self.timeline.add("host/driver", phase, start_ps, self.now_ps)
+        self.wait(phase, lambda: False, until_ps)
 
     def _call_end_ps(self, device: int, background: bool) -> int:
         """When the software will have started a transfer. Each device has a thread for the
@@ -193,36 +149,24 @@ class Host:
         for start_work in self.on_wake:
             start_work()
 
-    def _take_events(self, phase: str, deadline_ps: int | None) -> None:
-        if deadline_ps is None and not self.is_busy:
-            raise HangError(f"the policy waits in its {phase}, but has nothing under way")
+    def _step(self, phase: str, deadline_ps: int | None) -> None:
         start_ps, links_are_busy = self.now_ps, bool(self._flights)
-        deadline_ps = earliest(deadline_ps, self._timers[0][0] if self._timers else None)
-        pooled = []
-        if self._tables and (self._requests or not self._dma):
-            poll_ps = start_ps + self.reaction_ps if links_are_busy else None
-            pooled = self._tables.wait(earliest(deadline_ps, poll_ps))
-            deadline_ps = self._tables.now_ps
-        moved = self._dma.wait(deadline_ps) if self._dma else []
-        self._align()
-        now_ps = self.now_ps
-        self.phases_ps[phase] += now_ps - start_ps
-        if phase in _OWN_PHASES or (phase != COMPUTE and not links_are_busy):
-            is_calling = self._unfinished and not links_are_busy and phase not in _OWN_PHASES
-            self.host_share_ps[CALLS if is_calling else phase] += now_ps - start_ps
-        for request in pooled:
-            if take := self._requests.pop(request.ticket):
-                take(request.values)
-        for transfer in moved:
-            ticket, track, name, begun_ps, then = self._flights.pop(transfer.ticket)
-            self._unfinished.remove(ticket)
-            self.timeline.add(track, name, max(begun_ps, self._track_ends_ps.get(track, 0)), now_ps)
-            self._track_ends_ps[track] = now_ps
-            if then:
-                then()
-        while self._timers and self._timers[0][0] <= now_ps:
-            heapq.heappop(self._timers)[2]()
+        is_calling = bool(self._unfinished)
+        try:
+            self.clock.step(deadline_ps)
+        except IdleError:
+            raise HangError(f"the policy waits in its {phase}, but has nothing under way") from None
+        self.phases_ps[phase] += (passed_ps := self.now_ps - start_ps)
+        if phase in _OWN_PHASES:
+            self.host_share_ps[phase] += passed_ps
+        elif phase != COMPUTE and not links_are_busy:
+            self.host_share_ps[CALLS if is_calling else phase] += passed_ps
 
-    def _align(self) -> None:
-        if self._dma and self._tables and (lead_ps := self._tables.now_ps - self._dma.now_ps):
-            (self._dma if lead_ps > 0 else self._tables).advance(abs(lead_ps))
+    def _land(self, transfer: Completion[None]) -> None:
+        ticket, track, name, begun_ps, then = self._flights.pop(transfer.ticket)
+        self._unfinished.remove(ticket)
+        start_ps = max(begun_ps, self._track_ends_ps.get(track, 0))
+        self.timeline.add(track, name, start_ps, self.now_ps)
+        self._track_ends_ps[track] = self.now_ps
+        if then:
+            then()

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -14,12 +13,12 @@ from nearmem.host_driver.data.types import Bags
 from nearmem.host_driver.embedding.arrays import join_bags
 from nearmem.host_driver.embedding.copies import Copy, put_rows
 from nearmem.host_driver.embedding.host import Host
+from nearmem.host_driver.platform import Platform
 from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Shape
 from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models.errors import MismatchError
 from nearmem.models.learners.base import Floats, Ints
-from nearmem.models.machine import Machine
 from nearmem.models.optimizers import Optimizer
 from nearmem.models.reference.comparison import are_within, require_same_bits, rounding_bound
 from nearmem.models.reference.pool.table import ReferenceTable
@@ -92,8 +91,7 @@ class Use:
         )
 
 
-Meter = Callable[[], Mapping[str, int]]
-Open = Callable[[ExitStack, Sequence[Use], Sequence[RowSource]], tuple[PlacedTables, Meter]]
+Open = Callable[[ExitStack, Sequence[Use], Sequence[RowSource]], PlacedTables]
 """Places tables for these uses, given each one's first rows."""
 
 
@@ -111,21 +109,22 @@ class Mirror:
     def __init__(
         self,
         open_tables: Open,
-        machine: Machine,
+        platform: Platform,
         optimizer: Optimizer,
         *,
         has_values: bool,
         verifies: bool,
     ) -> None:
-        self.host: Host | None = None
+        self.host = Host(platform)
         self.tables: PlacedTables | None = None
-        self.optimizer, self.in_unit = optimizer, optimizer.name in machine.pool.optimizers
+        self.optimizer = optimizer
+        self.in_unit = optimizer.name in platform.machine.pool.optimizers
         self.uses: dict[Copy, Use] = {}
         self.is_verified = False
         """Whether something that the units computed has been compared with the reference."""
         self.reference_s = 0.0
         """The wall time that verifying has taken, which is no part of a run's own."""
-        self._open, self._machine, self._stack = open_tables, machine, ExitStack()
+        self._open, self._stack = open_tables, ExitStack()
         self._has_values, self._verifies = has_values, has_values and verifies
         self._placed: dict[Copy, Use] = {}
         self._numbers: dict[Copy, int] = {}
@@ -133,8 +132,13 @@ class Mirror:
         self._earlier_cycles = 0
 
     @property
+    def is_placed(self) -> bool:
+        return bool(self._placed)
+
+    @property
     def rtl_cycles(self) -> int:
-        return self._earlier_cycles + (self.tables.units.rtl_cycles if self.tables else 0)
+        units = self.tables and self.tables.units
+        return self._earlier_cycles + (units.rtl_cycles if units else 0)
 
     def add(self, copy: Copy) -> None:
         shape = Shape(copy.rows, copy.dim, "fp32", copy.state.shape[1])
@@ -165,20 +169,19 @@ class Mirror:
         """Pools all these bags side by side, while the host `reads` some rows itself."""
         assert not self._writes, "update() must come first"
         self._note(lookups, reads, is_training)
-        (host, tables), results = self._ready(), dict[int, Pooled]()
-        for place, (copy, bags, mode, _) in enumerate(lookups):
-            ticket = tables.look_up(self._numbers[copy], bags, mode)
-            host.expect(ticket, partial(results.__setitem__, place))
+        host, tables, requests = self.host, self._ready(), []
+        for copy, bags, mode, _ in lookups:
+            requests.append(tables.look_up(self._numbers[copy], bags, mode))
             host.counters.update(bags=len(bags), lookups=len(bags.indices))
             copy.is_used[bags.indices] = True
         for copy, rows in reads.items():
-            host.expect(tables.host_read(self._numbers[copy], rows))
+            tables.host_read(self._numbers[copy], rows)
             host.counters["host_read_rows"] += len(rows)
-        host.wait("lookup" if is_training else EVALUATION, lambda: not host.is_busy)
+        host.wait("lookup" if is_training else EVALUATION, lambda: not tables.outstanding)
         if self._verifies:
-            for place, lookup in enumerate(lookups):
+            for lookup, request in zip(lookups, requests, strict=True):
                 with self._verifying():
-                    self._check(lookup, results[place], tables)
+                    self._check(lookup, request.values, tables)
                 self.is_verified |= len(lookup.bags.indices) > 0
 
     @np.errstate(all="ignore")
@@ -202,16 +205,16 @@ class Mirror:
         updates = [update for update in updates if len(update.rows)]
         if not updates and not self._writes:
             return
-        host, tables = self._ready()
+        host, tables = self.host, self._ready()
         for copy, rows, summed in self._writes:
-            host.expect(tables.host_write(self._numbers[copy], rows, self._source(copy), summed))
+            tables.host_write(self._numbers[copy], rows, self._source(copy), summed)
             host.counters["host_written_rows"] += len(rows)
         self._writes.clear()
         for copy, bags, gradients, rate, step, summed, *_ in updates:
             if summed:
-                host.expect(tables.host_sum(self._numbers[copy], summed))
-            host.expect(tables.update(self._numbers[copy], bags, gradients, rate, "sum", step))
-        host.wait(phase, lambda: not host.is_busy)
+                tables.host_sum(self._numbers[copy], summed)
+            tables.update(self._numbers[copy], bags, gradients, rate, "sum", step)
+        host.wait(phase, lambda: not tables.outstanding)
         for update in updates:
             copy, stored, expected = update.copy, update.outcome, update.outcome
             if self._has_values:
@@ -252,37 +255,28 @@ class Mirror:
                 use = replace(use, is_trained=True)
             self.uses[copy] = use
 
-    def _ready(self) -> tuple[Host, PlacedTables]:
+    def _ready(self) -> PlacedTables:
         placed = self._placed
         if placed.keys() != self.uses.keys() or any(
             use is not placed[copy] and use.has_outgrown(placed[copy])
             for copy, use in self.uses.items()
         ):
             self._place()
-        assert self.host and self.tables
-        return self.host, self.tables
+        assert self.tables
+        return self.tables
 
     def _place(self) -> None:
-        """The new host goes on with the old one's time and counts, as after a checkpoint."""
         self._write_back()
-        old = self.host and (self.host.account(), self.host.timeline, self.host.now_ps)
         self.close()
         self._placed = self.uses.copy()
         self._numbers = {copy: number for number, copy in enumerate(self.uses)}
         sources = [self._source(copy) for copy in self.uses]
-        self.tables, meter = self._open(self._stack, list(self.uses.values()), sources)
-        self.host = Host(self._machine, None, self.tables)
-        self.host.meter, self.host.timeline = meter, self.tables.timeline
-        if old:
-            account, timeline, now_ps = old
-            self.tables.advance(max(now_ps - self.tables.now_ps, 0))
-            self.host.restore(account)
-            self.host.timeline.spans += timeline.spans
+        self.tables = self._open(self._stack, list(self.uses.values()), sources)
 
     def _write_back(self) -> None:
-        """The units leave their rows in DRAM, and so must the host in the end."""
-        if self.host and self.tables and self.host.phases_ps["update"]:
-            self.host.sleep("update", self.host.now_ps + self.tables.host.write_back_ps())
+        if (tables := self.tables) and self.host.phases_ps["update"]:
+            tables.write_back()
+            self.host.wait("update", lambda: not tables.outstanding)
 
     def _source(self, copy: Copy) -> RowSource:
         """Zeros stand for the state that the copy does not have."""

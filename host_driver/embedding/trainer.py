@@ -11,6 +11,7 @@ from nearmem.host_driver.data.limits import require_memory
 from nearmem.host_driver.embedding.dense import DenseParameters
 from nearmem.host_driver.embedding.host import COMPUTE
 from nearmem.host_driver.embedding.store import REHEARSAL, Delivery, Store, check_batches
+from nearmem.host_driver.platform import Work
 from nearmem.models.errors import MismatchError
 from nearmem.models.learners.base import Batch, StepGradients
 from nearmem.models.reference.comparison import require_same_bits
@@ -45,7 +46,7 @@ class Trainer:
         """The batches of that step, and of those after it."""
         self.reference_s = 0.0
         """The wall time that the reference has taken, which is no part of a run's own."""
-        self._rows_checked = 0
+        self._rows_checked, self._upkeep = 0, list[Work]()
 
     def start(self, trained: Trained | None = None, step: int = 0) -> None:
         """Loads the initial values, or those of a checkpoint."""
@@ -67,7 +68,8 @@ class Trainer:
         """Waits until the devices have the next step's bags, and gives them."""
         # Keys are known ahead, so the threads do a step's upkeep while the one before it runs.
         self._finish_upkeep()
-        self.host.threads.upkeep(self.host.now_ps, self.store.upkeep_operations())
+        self._upkeep.append(work := Work(queue_operations=self.store.upkeep_operations()))
+        self.host.cpu.run("upkeep", work, self._upkeep.pop, background=True)
         delivery = Delivery(self.store.read(), self._dense.read())
         if self.reference:
             expected = self._timed(self.reference.read, self.announced[0])
@@ -125,8 +127,7 @@ class Trainer:
         return result
 
     def _finish_upkeep(self) -> None:
-        host = self.host
-        host.wait("upkeep", lambda: not host.threads.has_upkeep(host.now_ps))
+        self.host.wait("upkeep", lambda: not self._upkeep)
 
     def _require_memory(self) -> None:
         """Rows take this computer's memory as they are first read, so the check follows them."""

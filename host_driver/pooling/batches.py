@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearmem.host_driver.blocks.base import Completion
-from nearmem.host_driver.blocks.pool.api import Pooled
 from nearmem.host_driver.data.types import Trace
 from nearmem.host_driver.pooling.hybrid import HotRows
-from nearmem.host_driver.pooling.tables import Floats, Mask, PlacedTables
+from nearmem.host_driver.pooling.tables import Floats, Mask, PlacedTables, Request
 
 BATCHES_IN_FLIGHT = 2
 """While serving. With one, every unit would wait for the slowest, and then for the host."""
@@ -34,7 +32,7 @@ class _Sent(NamedTuple):
     batch: Trace
     on_host: Sequence[Mask | None]
     submitted_ps: int
-    tickets: list[int]
+    requests: list[Request]
 
 
 def batches_of(trace: Trace, size: int) -> Iterator[Trace]:
@@ -47,7 +45,7 @@ class Batches:
 
     def __init__(self, tables: PlacedTables, mode: str, hot: HotRows | None = None) -> None:
         self._tables, self._mode, self._hot = tables, mode, hot
-        self._early: dict[int, Completion[Pooled]] = {}
+        self._clock = tables.platform.clock
 
     def serve(self, batches: Iterable[Trace], depth: int = BATCHES_IN_FLIGHT) -> Iterator[Served]:
         """Looks up each batch, with so many in flight."""
@@ -60,11 +58,11 @@ class Batches:
 
     def answer(self, batches: Iterable[Trace], arrivals_ps: Iterable[int]) -> Iterator[Served]:
         """Looks up each batch so long from now, whether or not earlier ones have finished."""
-        tables, start_ps, flying = self._tables, self._tables.now_ps, deque[_Sent]()
+        clock, start_ps, flying = self._clock, self._clock.now_ps, deque[_Sent]()
         for batch, arrival_ps in zip(batches, arrivals_ps, strict=True):
-            while tables.now_ps < start_ps + arrival_ps:
-                self._early |= {each.ticket: each for each in tables.wait(start_ps + arrival_ps)}
-                while flying and self._early.keys() >= {*flying[0].tickets}:
+            while clock.now_ps < start_ps + arrival_ps:
+                clock.step(start_ps + arrival_ps)
+                while flying and all(each.finished_ps is not None for each in flying[0].requests):
                     yield self._served(flying.popleft())
             flying.append(self._look_up(batch))
         yield from map(self._served, flying)
@@ -75,7 +73,7 @@ class Batches:
         """Looks up each batch and applies `gradient` of the result. The next look-up is queued
         right behind the update, so a unit that finishes early goes on."""
         tables, sent = self._tables, map(self._look_up, batches)
-        submitted_ps, step, current = tables.now_ps, 1, next(sent, None)
+        submitted_ps, step, current = self._clock.now_ps, 1, next(sent, None)
         while current is not None:
             (batch, on_host, _, lookups), updates = current, []
             pooled, looked_up_ps = self._collect(lookups)
@@ -94,21 +92,21 @@ class Batches:
         on_host: Sequence[Mask | None] = [None] * len(batch.tables)
         if self._hot:
             on_host = self._hot.choose(batch)
-        tickets = [
+        requests = [
             self._tables.look_up(table, bags, self._mode, on_host=on_host[table])
             for table, bags in enumerate(batch.tables)
         ]
-        return _Sent(batch, on_host, self._tables.now_ps, tickets)
+        return _Sent(batch, on_host, self._clock.now_ps, requests)
 
     def _served(self, sent: _Sent) -> Served:
-        pooled, end_ps = self._collect(sent.tickets)
+        pooled, end_ps = self._collect(sent.requests)
         return Served(sent.batch, sent.on_host, pooled, sent.submitted_ps, end_ps, end_ps)
 
-    def _collect(self, tickets: list[int]) -> tuple[list[Floats] | None, int]:
+    def _collect(self, requests: list[Request]) -> tuple[list[Floats] | None, int]:
         """The rows of these requests, if they all have any, and when the last one ended."""
-        for ticket in tickets:
-            while ticket not in self._early:
-                self._early |= {each.ticket: each for each in self._tables.wait()}
-        done = [self._early.pop(ticket) for ticket in tickets]
-        rows = [each.values for each in done if each.values is not None]
-        return rows if len(rows) == len(done) else None, max(each.finished_ps for each in done)
+        for request in requests:
+            while request.finished_ps is None:
+                self._clock.step()
+        rows = [each.values for each in requests if each.values is not None]
+        end_ps = max(each.finished_ps or 0 for each in requests)
+        return rows if len(rows) == len(requests) else None, end_ps

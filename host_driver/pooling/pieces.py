@@ -27,7 +27,7 @@ class Piece:
     touched, and a table that is only read needs no record of which they were."""
 
     def __init__(self, units: PoolUnits, table: UnitTable, source: RowSource) -> None:
-        self.table, self._units, self._source = table, units, source
+        self.table, self.units, self._source = table, units, source
         self._changed: RowSlots | None = RowSlots()
         if isinstance(units, Backable):
             units.back(table, source)
@@ -43,23 +43,23 @@ class Piece:
         step = max(_LOAD_BYTES // self.table.stride_bytes, 1)
         for first in range(0, len(rows), step):
             some = rows[first : first + step]
-            self._units.load_rows(self.table, some, self._source[some])
+            self.units.load_rows(self.table, some, self._source[some])
 
     def read(self, rows: Ints) -> NDArray[Any]:
         self.load(rows)
-        return self._units.read_rows(self.table, rows)
+        return self.units.read_rows(self.table, rows)
 
     def write(self, rows: Ints, values: NDArray[Any]) -> None:
         if self._changed is not None:
             self._changed.add(rows)
-        self._units.write_rows(self.table, rows, values)
+        self.units.write_rows(self.table, rows, values)
 
 
 class StoredTable:
     """A table in its pieces. Indexing it reads or writes whole rows, values and then state, in no
     simulated time. No job that is under way may change those rows."""
 
-    def __init__(self, units: PoolUnits, layout: Layout, source: RowSource) -> None:
+    def __init__(self, units: PoolUnits | None, layout: Layout, source: RowSource) -> None:
         self.layout, self.pieces = layout, list[Piece]()
         self.is_trained = False
         """Until this is set, rows come straight from the source, in any format."""
@@ -73,6 +73,7 @@ class StoredTable:
                 held = source.columns(first, end)
             if layout.row_parts > 1:
                 held = _EveryNth(held, part, layout.row_parts, layout.shape.rows - 1)
+            assert units
             table = units.allocate(
                 unit, shape.rows, shape.dim, shape.encoding, state_size=shape.state_size
             )

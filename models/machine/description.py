@@ -3,8 +3,6 @@
 import math
 from typing import Self
 
-from pydantic import model_validator
-
 from nearmem.models import arguments
 from nearmem.models.errors import InputError
 from nearmem.models.machine.cxl import CxlConfig
@@ -43,21 +41,16 @@ class Machine(Section):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Machine) and vars(self) == vars(other)
 
-    @model_validator(mode="after")
-    def _give_the_host_its_dram(self) -> Self:
-        if self.host.same_dram:
-            gb_per_s = self.dram.peak_gb_per_s * (1 - self.dram.t_rfc / self.dram.t_refi)
-            if self.cxl.enabled:
-                gb_per_s = min(gb_per_s, self.cxl.gb_per_s)
-            host = self.host.model_copy(update={"memory_gb_per_s": gb_per_s})
-            object.__setattr__(self, "host", host)  # the model is frozen to everyone else
-        return self
-
     @property
     def ranks(self) -> int:
         """The machine's own ranks, which are the default of `--ranks`."""
         step = self.dram.channels * self.pool.ranks_per_unit
         return math.ceil(self.dram.ranks / step) * step
+
+    @property
+    def units(self) -> int:
+        """The pooling units on those ranks."""
+        return self.ranks // self.pool.ranks_per_unit
 
     def with_ranks(self, ranks: int | None) -> Self:
         """This machine with so many ranks, on as many of its channels as they fill evenly."""

@@ -13,11 +13,10 @@ class HostConfig(Section):
     reaction_ns: float = Field(1000, ge=10, le=1e6)
     """Time from an interrupt to the driver's next action. Assumed."""
     same_dram: bool = True
-    """Whether host memory is the DRAM of the section dram. Its bandwidth is then that DRAM's
-    peak, less the time of refreshes, or the CXL link's if that is lower."""
+    """Whether the CPU, the DMA engines and the pooling units all share the DRAM of the section
+    dram. Otherwise the devices use a second, plain memory, of which only a bandwidth is known."""
     memory_gb_per_s: float = Field(150, ge=1e-3, le=1e15)
-    """Bandwidth of host memory, which all devices share. Assumed, unless same_dram gives it.
-    Setting it turns same_dram off."""
+    """Bandwidth of that plain memory. Assumed. Setting it turns same_dram off."""
     memory_gib: float = Field(0, ge=0, le=1e9)
     """Capacity of host memory. A larger table is simulated all the same, with a remark. At 0 it
     is what the ranks hold under same_dram, and otherwise the 4 TiB that one socket can take."""
@@ -34,9 +33,9 @@ class HostConfig(Section):
     lines_in_flight: int = Field(16, ge=1, le=4096)
     """Misses of 64 B that one thread keeps in flight, so that each takes memory_latency_ns
     divided by this. Assumed."""
-    memory_efficiency: float = Field(0.91, ge=0.01, le=1)
+    memory_efficiency: float = Field(0.9, ge=0.01, le=1)
     """Share of an ideal controller's rate that the CPU's own memory controllers reach in reads."""
-    write_efficiency: float = Field(0.75, ge=0.01, le=1)
+    write_efficiency: float = Field(0.73, ge=0.01, le=1)
     """The same share for writes."""
     pack_ns: float = Field(2, ge=0, le=1e6)
     """One thread's time to put one index into a pooling unit's packet. Assumed."""

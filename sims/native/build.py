@@ -10,6 +10,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import astuple, replace
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,8 @@ from nearmem.sims.native.options import NativeOptions
 if TYPE_CHECKING:  # that module imports Amaranth, which a simulator that is built does not need
     from nearmem.hdl.lib.netlist import Pin
 
+_MEMORY = Path(__file__).parents[1] / "system" / "memory"
+
 
 def simulator_library(design: Design, world: Path, options: NativeOptions, units: int = 1) -> Path:
     """The library of api.cpp, for `design` amid the models of the header `world`."""
@@ -37,7 +40,7 @@ def simulator_library(design: Design, world: Path, options: NativeOptions, units
         with progress.task(f"Compiling the models around the {design.name} block"):
             # A fused multiply-add would round the models' numbers differently on some CPUs.
             flags = ["-shared", *backend.flags, "-ffp-contract=off"]
-            flags += [f"-I{rtl}", f"-I{CXX}", "-include", str(world)]
+            flags += [f"-I{rtl}", f"-I{CXX}", f"-I{_MEMORY}", "-include", str(world)]
             compiler.run(folder, *flags, sources[0], *sorted(rtl.glob("*.o")), "-o", "sim.so")
 
     return cached(f"{design.name}-sim", [rtl.name, world.name, *sources], link) / "sim.so"
@@ -78,7 +81,8 @@ def pins_of(design: Design) -> list[Pin]:
 
 
 def _model_sources(world: Path) -> list[Path]:
-    return [CXX / "api.cpp", *sorted(CXX.glob("*.h")), *sorted(world.parent.glob("*.h"))]
+    headers = (sorted(folder.glob("*.h")) for folder in (CXX, _MEMORY, world.parent))
+    return [CXX / "api.cpp", *chain(*headers)]
 
 
 def _elaborated(design: Design) -> Path:

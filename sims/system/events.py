@@ -66,6 +66,11 @@ class Event(StrEnum):
     COMPUTE_PS = auto()
 
 
+READ_BYTES = Event.HOST_READ_BYTE, Event.UNIT_READ_BYTE
+WRITTEN_BYTES = Event.HOST_WRITTEN_BYTE, Event.UNIT_WRITTEN_BYTE
+CHANNEL_BYTES = READ_BYTES[0], WRITTEN_BYTES[0], Event.COMMAND_BYTE, Event.RESULT_BYTE
+
+
 class Cost(NamedTuple):
     """What one event costs one part. Either half may be left out."""
 

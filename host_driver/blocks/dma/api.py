@@ -8,6 +8,7 @@ values = dma.read(batch[: len(keys)]).view(np.float32)
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -162,6 +163,8 @@ class Dma(Block[None]):
         super().__init__()
         self.devices = devices
         self.traffic = Traffic()
+        self.on_start: Callable[[Transfer], None] = lambda transfer: None
+        """Is told of each descriptor, so that a simulated machine can charge for it."""
         self._free = {HOST: _FIRST_HOST_ADDRESS} | dict.fromkeys(range(devices), 0)
         self._parts_left: dict[int, int] = {}
         self._faults: dict[int, Fault] = {}
@@ -219,6 +222,7 @@ class Dma(Block[None]):
         self._parts_left[ticket] = len(parts)
         for part in parts:
             self._count(part)
+            self.on_start(part)
             self._start(ticket, part)
         return ticket
 

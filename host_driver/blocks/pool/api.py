@@ -6,6 +6,7 @@ quiet bit set. A NaN that is made anew (inf - inf, 0 * inf) is 0xFFC00000, as on
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -143,7 +144,7 @@ class Lookup(_Bags):
     def command_bytes(self) -> int:
         return self._packet_bytes(len(self.indices))
 
-    @property
+    @cached_property
     def result_bytes(self) -> int:
         return int(np.count_nonzero(self.lengths)) * self.table.pooled_bytes + BURST_BYTES
 
@@ -184,9 +185,12 @@ class Update(_Bags):
         return int(np.count_nonzero(self.lengths)) * self.table.pooled_bytes
 
     @cached_property
+    def rows(self) -> NDArray[np.integer[Any]]:
+        return distinct(self.indices)
+
+    @cached_property
     def command_bytes(self) -> int:
-        entries = len(self.indices) + len(distinct(self.indices))
-        return self._packet_bytes(entries) + self.gradient_bytes
+        return self._packet_bytes(len(self.indices) + len(self.rows)) + self.gradient_bytes
 
     @property
     def result_bytes(self) -> int:
@@ -212,6 +216,8 @@ class PoolUnits(Block[Pooled]):
         self.capacity_bytes = 1 << config.address_bits
         self.optimizers = config.optimizers
         """The names that an Update may give on these units."""
+        self.on_start: Callable[[int, Job], None] = lambda ticket, job: None
+        """Is told of each job with its ticket, so that a simulated machine can charge for it."""
         self._used_bytes = [0] * units
         self._gradient_areas = [(0, 0)] * units
         self._stale_caches = set(range(units))  # an earlier driver may have left rows in them

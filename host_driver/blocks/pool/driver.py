@@ -41,7 +41,7 @@ class _Unit:
 
 
 class PoolDriver(PoolUnits):
-    """Runs jobs on the units of any Bus. Packing a command takes no simulated time."""
+    """Runs jobs on the units of any Bus. The scheduler is charged for packing the commands."""
 
     bus: Bus
 
@@ -80,6 +80,7 @@ class PoolDriver(PoolUnits):
         self._check(job)
         address = 0 if isinstance(job, Lookup) else self._gradient_area(unit, job.gradient_bytes)
         ticket, flush = self._new_ticket(), self._must_flush(unit)
+        self.on_start(ticket, job)
         sent = _Sent(ticket, job.result_bytes)
         if isinstance(job, Lookup):
             packet, bags = packets.lookup_packet(job, ticket % _TAGS, flush=flush)
@@ -97,9 +98,8 @@ class PoolDriver(PoolUnits):
 
     def counters(self, unit: int) -> dict[str, int]:
         registers = self._units[unit].registers
-        return {name: registers.read(name) for name in self._counters} | self.bus.model_counters(
-            unit
-        )
+        own = {name: registers.read(name) for name in self._counters}
+        return own | self.bus.model_counters(unit)
 
     def _attach(self, unit: int, config: PoolConfig) -> _Unit:
         registers = Registers(self.bus, unit, REGISTERS)

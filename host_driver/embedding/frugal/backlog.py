@@ -12,6 +12,7 @@ from nearmem.host_driver.embedding.buffers import narrowed, read, select
 from nearmem.host_driver.embedding.frugal.devices import Devices
 from nearmem.host_driver.embedding.frugal.queue import NEVER, StepQueue, rising
 from nearmem.host_driver.embedding.frugal.step import Step
+from nearmem.host_driver.platform import Work
 from nearmem.models.learners.base import Floats, Ints
 from nearmem.models.tables import distinct
 
@@ -209,10 +210,8 @@ class Backlog:
             landed = narrowed(self._targets[landing : landing + count], devices.row_bytes)
             self._landed[gradients] = read(host.dma, landed)
             heads = int(np.count_nonzero(self._head[gradients] == gradients))
-            size_bytes = (count - heads) * devices.row_bytes + heads * devices.stored_bytes
-            span = host.threads.apply(host.now_ps, size_bytes)
-            host.timeline.add("host/threads", "apply", *span)
-            host.at(span[1], lambda: self._finished.append(gradients))
+            work = Work.applying(count, heads, devices.row_bytes, devices.stored_bytes)
+            host.cpu.run("apply", work, lambda: self._finished.append(gradients))
 
     def _retire(self) -> None:
         if self._finished:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearmem.host_driver.blocks.dma.api import Dma
 from nearmem.host_driver.embedding.frugal.devices import Devices
 from nearmem.host_driver.embedding.frugal.placement import Placement
 from nearmem.host_driver.embedding.frugal.policies import Policy
@@ -41,9 +40,9 @@ class RowStore(Store):
     """A row's gradients are summed on each device, and then over the devices in order."""
 
     def __init__(
-        self, dma: Dma, training: Training, policy: type[Policy], placement: Placement
+        self, host: Host, training: Training, policy: type[Policy], placement: Placement
     ) -> None:
-        super().__init__(Host(training.machine, dma), training)
+        super().__init__(host, training)
         self._model = model = training.model
         self.pools_on_devices, self.has_peers = not policy.pools_at_owner, policy.needs_peer_to_peer
         kinds: dict[tuple[int, bool], list[int]] = {}

@@ -119,4 +119,4 @@ class UpdateBacklog:
                     update.gradients.arrived(update.tickets),
                     (update.rate, "sum", update.made + 1),
                 )
-                self.host.expect(self._tables.update(update.table, update.bags, values, *rule))
+                self._tables.update(update.table, update.bags, values, *rule)

@@ -1,5 +1,7 @@
 """The way of one table's bags from the host's memory to the devices."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,6 +10,7 @@ from nearmem.host_driver.blocks.pool.api import Pooled
 from nearmem.host_driver.embedding.buffers import Staging, read
 from nearmem.host_driver.embedding.host import Host
 from nearmem.host_driver.embedding.pooled.plan import Share
+from nearmem.host_driver.platform import Work
 from nearmem.host_driver.pooling.layout import only
 from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models.learners.base import Floats, Ints
@@ -69,8 +72,7 @@ class TableRead:
     def _start(self, *, is_late: bool) -> None:
         bags = self._late if is_late else self._early
         if len(bags.indices):
-            ticket = self._tables.look_up(self._table, bags)
-            self._host.expect(ticket, lambda sums: self._receive(is_late, sums))
+            self._tables.look_up(self._table, bags).then = partial(self._receive, is_late)
         else:
             self._receive(is_late, None)
 
@@ -83,9 +85,8 @@ class TableRead:
         if len(self._sums) == 2 and len(rest := np.flatnonzero(self._has_late)):
             values, both = self._sums[True][rest], self._has_early[rest]
             values[both] = self._sums[False][rest[both]] + values[both]
-            span = host.threads.apply(host.now_ps, 4 * self._dim * int(both.sum()))
-            host.timeline.add("host/threads", "add", *span)
-            host.at(span[1], lambda: self._send(rest, values))
+            work = Work(joined_bytes=2 * 4 * self._dim * int(both.sum()))
+            host.cpu.run("add", work, partial(self._send, rest, values))
 
     def _send(self, bags: Ints, values: Floats) -> None:
         self._unsent_bags -= len(bags)

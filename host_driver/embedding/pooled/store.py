@@ -8,7 +8,6 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from nearmem.host_driver.blocks.dma.api import Dma
 from nearmem.host_driver.embedding.arrays import is_among
 from nearmem.host_driver.embedding.buffers import Staging
 from nearmem.host_driver.embedding.frugal.policies import NEVER, FlushPolicy
@@ -39,7 +38,7 @@ class PooledStore(Store):
     """
 
     def __init__(
-        self, dma: Dma, open_tables: OpenTables, training: Training, policy: type[FlushPolicy]
+        self, host: Host, open_tables: OpenTables, training: Training, policy: type[FlushPolicy]
     ) -> None:
         self._model = model = training.model
         self._first_rows = []
@@ -48,15 +47,15 @@ class PooledStore(Store):
             rows_of = partial(model.initial_stored, dim=dim, state_size=size)
             self._first_rows.append(SparseTable(ComputedRows(rows_of, first_key)))
         self.tables = open_tables([ComputedRows(own.__getitem__) for own in self._first_rows])
-        super().__init__(Host(training.machine, dma, self.tables), training)
-        self.host.timeline = self.tables.timeline
+        super().__init__(host, training)
         self._window: deque[Plan] = deque()
         self._keys_read = RowSlots()
         self._backlog = UpdateBacklog(self.host, self.tables)
         self._policy = policy(cast(Any, self._backlog))
         # Two steps' bags may be under way at once, and two steps' gradients.
         self._stagings = [
-            [Staging(dma, 4 * layout.shape.dim) for _ in range(4)] for layout in self.tables.layouts
+            [Staging(host.dma, 4 * layout.shape.dim) for _ in range(4)]
+            for layout in self.tables.layouts
         ]
         self._reads: dict[int, dict[int, TableRead]] = {}
         self._written: Plan | None = None
@@ -138,7 +137,9 @@ class PooledStore(Store):
 
     def drain(self) -> None:
         self._is_draining = True
-        self.host.wait("drain", lambda: self._backlog.is_empty() and not self.host.is_busy)
+        self.host.wait("drain", lambda: self._backlog.is_empty() and not self.tables.outstanding)
+        self.tables.write_back()
+        self.host.wait("drain", lambda: not self.tables.outstanding)
         self._is_draining = False
 
     def _work_ahead(self) -> None:

@@ -2,7 +2,6 @@
 
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine
-from nearmem.models.machine.host import HostConfig
 from nearmem.models.machine.pcie import PcieConfig
 from nearmem.models.units import PS_PER_NS, PS_PER_US, period_ps
 
@@ -54,16 +53,12 @@ def link_gbps(pcie: PcieConfig, row_bytes: int, direction: str) -> float:
     return 8 * row_bytes * PS_PER_NS / (max(sum(up), sum(down)) * ps_per_byte(pcie))
 
 
-def host_block_ps(host: HostConfig) -> float:
-    """The time for which a cache line holds host memory."""
-    return BLOCK_BYTES * PS_PER_NS / host.memory_gb_per_s
-
-
-def require_patience(machine: Machine, devices: int) -> None:
-    """Refuses a completion timeout that a read could miss just by waiting its turn."""
+def require_patience(machine: Machine, devices: int, line_ps: float) -> None:
+    """Refuses a completion timeout that a read could miss just by waiting its turn. A cache line
+    holds host memory for `line_ps`."""
     pcie = machine.pcie
     queued_bytes = 2 * (pcie.completion_buffer_bytes + pcie.posted_credit_bytes)
-    byte_ps = ps_per_byte(pcie) + devices * host_block_ps(machine.host) / BLOCK_BYTES
+    byte_ps = ps_per_byte(pcie) + devices * line_ps / BLOCK_BYTES
     trips_ps = (2 * pcie.latency_ns + pcie.jitter_ns) * PS_PER_NS
     slowest_us = (trips_ps + queued_bytes * byte_ps) / PS_PER_US
     if pcie.completion_timeout_us < slowest_us:

@@ -224,7 +224,8 @@ def _counters(
 
 
 def _phase(geometry: Geometry, unit_ps: float, down_bytes: int, up_bytes: int) -> Phase:
-    dram, link = geometry.machine.dram, geometry.machine.cxl
-    burst_cycles = dram.burst_cycles + dram.t_rtrs / _CHANNEL_TURN_BURSTS
-    channel_ps = (down_bytes + up_bytes) / BURST_BYTES * burst_cycles * dram.cycle_ps
+    dram, link, host = geometry.machine.dram, geometry.machine.cxl, geometry.machine.host
+    size_bytes = down_bytes / host.write_efficiency + up_bytes / host.memory_efficiency
+    gaps = (down_bytes + up_bytes) / _CHANNEL_TURN_BURSTS
+    channel_ps = (size_bytes * dram.burst_cycles + gaps * dram.t_rtrs) / BURST_BYTES * dram.cycle_ps
     return Phase(unit_ps, channel_ps, (link.busy_ps(down_bytes, 0), link.busy_ps(0, up_bytes)))

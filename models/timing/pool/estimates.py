@@ -1,11 +1,8 @@
 """Closed forms for near-memory pooling, from the machine description alone.
 
-They guide placement and the host's share of the rows, and give a run's bound. `costs.py` times
-each job more closely, with coefficients that are measured on the RTL.
+They guide placement and the host's share of the rows. `costs.py` times each job more closely,
+with coefficients that are measured on the RTL.
 """
-
-from collections import Counter
-from collections.abc import Mapping
 
 from nearmem.models.machine import Machine
 from nearmem.models.machine.dram import BURST_BYTES
@@ -77,7 +74,10 @@ def host_memory_ps(machine: Machine, read_bytes: float, written_bytes: float = 0
 
 def host_cache_ps(machine: Machine, size_bytes: float) -> int:
     """The time that the host's threads together need to pass over these bytes in the cache."""
-    return picoseconds(size_bytes / (machine.host.cache_gb_per_s * 1e9))
+    host = machine.host
+    return picoseconds(
+        size_bytes / (min(host.cache_gb_per_s, host.threads * host.thread_gb_per_s) * 1e9)
+    )
 
 
 def join_ps(machine: Machine, buffer_bytes: float, sums_bytes: float) -> int:
@@ -90,22 +90,6 @@ def join_ps(machine: Machine, buffer_bytes: float, sums_bytes: float) -> int:
     if machine.host.same_dram:
         return host_cache_ps(machine, sums_bytes)
     return picoseconds(buffer_bytes / machine.host.memory_gb_per_s / 1e9)
-
-
-def rewrite_ps(machine: Machine, bursts_by_unit: Mapping[int, int], rows: Mapping[int, int]) -> int:
-    """The host's time to read scattered rows from the units' ranks and write them back. The
-    busiest channel sets it, or the CXL link, or the rank with the most pages to open."""
-    dram, channel_bursts = machine.dram, Counter[int]()
-    for unit, bursts in bursts_by_unit.items():
-        channel_bursts[unit % dram.channels] += bursts
-    # The bus turns round twice for each full write buffer.
-    turning_ps = (dram.cl + dram.t_wtr_s + 2 * dram.t_rtrs) * dram.cycle_ps / dram.write_buffer
-    channel_ps = max(channel_bursts.values()) * (2 * dram.burst_ps + turning_ps)
-    opening_ps = 2 * max(rows.values()) * dram.t_faw / 4 * dram.cycle_ps
-    dram_ps = max(channel_ps, opening_ps / machine.pool.ranks_per_unit) / _uptime(machine)
-    latency_ps = (dram.t_rp + dram.t_rcd + dram.cl + dram.cwl) * dram.cycle_ps
-    link_ps = channel_bursts.total() * machine.cxl.burst_ps
-    return round(latency_ps + machine.cxl.round_trip_ps + max(dram_ps, link_ps))
 
 
 def _uptime(machine: Machine) -> float:

@@ -7,12 +7,13 @@ from nearmem.models.timing.dma.link import require_patience
 from nearmem.sims.blocks.dma.model.block import ModelDma
 from nearmem.sims.blocks.dma.native import open_bus
 from nearmem.sims.setup import Parts, Setup
+from nearmem.sims.system.memory.controllers import main_rates
 
 
 def open_dma(setup: Setup, devices: int) -> Dma:
     """Each of the `devices` has an engine, a memory and a link; all share the host's memory."""
     check_devices(devices)
-    require_patience(setup.machine, devices)
+    require_patience(setup.machine, devices, max(main_rates(setup.machine).line_ps))
     if setup.engine == "model":
         return ModelDma(setup.machine, devices, seed=setup.seed, values=not setup.timing_only)
     if setup.engine == "rtl":

@@ -1,15 +1,24 @@
 """Opens the simulated pooling units that a Setup asks for."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
+
 from nearmem.hdl.pool.interface import REGISTERS, Space
 from nearmem.host_driver.blocks.bus import Bus
 from nearmem.host_driver.blocks.pool.api import PoolUnits
 from nearmem.host_driver.blocks.pool.driver import PoolDriver
+from nearmem.host_driver.pooling.demand import Demand
+from nearmem.host_driver.pooling.layout import Layout
+from nearmem.host_driver.pooling.tables import PlacedTables
+from nearmem.models.optimizers import Optimizer
+from nearmem.models.tables import RowSource
 from nearmem.models.units import period_ps
 from nearmem.sims.blocks.pool.model.block import ModelPool
 from nearmem.sims.blocks.pool.model.fit import without_adagrad
 from nearmem.sims.blocks.pool.native import open_bus
 from nearmem.sims.fpga.board import open_board
 from nearmem.sims.setup import Parts, Setup
+from nearmem.sims.system.platform import System
 
 
 def open_pool(setup: Setup, ranks: int, optimizer: str | None = None) -> PoolUnits:
@@ -31,6 +40,32 @@ def open_pool(setup: Setup, ranks: int, optimizer: str | None = None) -> PoolUni
         bus = open_bus(machine, ranks, setup.native)
     with bus.closed_on_error():
         return PoolDriver(bus, machine)
+
+
+def open_tables(
+    stack: ExitStack,
+    system: System,
+    setup: Setup,
+    demands: Sequence[Demand],
+    layouts: Sequence[Layout] | None,
+    sources: Sequence[RowSource],
+    optimizer: Optimizer,
+    *,
+    values: bool,
+    fetches: Sequence[float] | None = None,
+) -> PlacedTables:
+    """Puts tables into the system's DRAM. Without `layouts` there are no units, and the CPU serves
+    all of them. `fetches` replaces the demands' numbers of rows that the CPU fetches in a batch."""
+    machine, units = setup.machine, None
+    if layouts:
+        units = stack.enter_context(open_pool(setup, machine.ranks, optimizer.name))
+        stack.callback(system.detach_units)
+    layouts = layouts or [Layout(demand.shape, "host", ()) for demand in demands]
+    if setup.engine == "model":
+        system.cpu.place(layouts, fetches or [each.host_fetches(machine) for each in demands])
+    else:
+        system.cpu.place(layouts)
+    return PlacedTables(system, units, layouts, sources, optimizer, values=values)
 
 
 def pool_parts(setup: Setup) -> Parts:

@@ -34,7 +34,7 @@ from nearmem.sims.experiments.embed.settings import (
 from nearmem.sims.experiments.embed.stores import Stores
 from nearmem.sims.experiments.embed.verify import naming_the_run
 from nearmem.sims.experiments.optimizers import find_optimizer
-from nearmem.sims.experiments.pool.near import rtl_estimate_s
+from nearmem.sims.experiments.pool.design import rtl_estimate_s
 from nearmem.sims.experiments.pool.summary import capacity_note
 from nearmem.sims.result import Result, Run, digest_of
 from nearmem.sims.setup import Setup, Stopwatch
@@ -59,7 +59,7 @@ def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None
     learner = new_learner()
     require_window_memory(learner, settings.tuning, values=not setup.timing_only)
     training = Training(learner, machine, optimizer, settings.tuning, values=not setup.timing_only)
-    stores = Stores(training, setup, ranks, learner.batches(0), partial(_profile, learner))
+    stores = Stores(training, setup, learner.batches(0), partial(_profile, learner))
     misfits = _misfits(stores, made)
     job = {
         "learner": learner.name,

@@ -4,11 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from nearmem.host_driver.blocks.base import Block
-from nearmem.host_driver.blocks.dma.api import Dma
-from nearmem.host_driver.blocks.pool.api import PoolUnits
 from nearmem.host_driver.embedding.frugal.placement import (
     Placement,
     Profile,
@@ -17,26 +15,22 @@ from nearmem.host_driver.embedding.frugal.placement import (
 )
 from nearmem.host_driver.embedding.frugal.policies import FlushPolicy, Policy
 from nearmem.host_driver.embedding.frugal.store import RowStore
+from nearmem.host_driver.embedding.host import Host
 from nearmem.host_driver.embedding.pooled.plan import demands
 from nearmem.host_driver.embedding.pooled.store import PooledStore
 from nearmem.host_driver.embedding.store import Store, Training, check_batches
 from nearmem.host_driver.embedding.trainer import Trainer
-from nearmem.host_driver.pooling.layout import Layout, Shape
+from nearmem.host_driver.pooling.layout import Layout
 from nearmem.host_driver.pooling.placement import Demand, place
-from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models.learners.base import Batch, Parameters
-from nearmem.models.machine import Machine
-from nearmem.models.optimizers import Optimizer
 from nearmem.models.reference.training import DeviceOrder, Reference, UnitOrder
-from nearmem.models.tables import RowSource
 from nearmem.models.units import seconds
 from nearmem.sims.blocks.dma.model.checked import unchecked
 from nearmem.sims.blocks.dma.open import dma_parts, open_dma
-from nearmem.sims.blocks.pool.open import open_pool, pool_parts
-from nearmem.sims.experiments.embed.accounts import memory_counters
+from nearmem.sims.blocks.pool.open import open_tables, pool_parts
 from nearmem.sims.experiments.embed.settings import Variant
-from nearmem.sims.experiments.pool.host import HostTables
 from nearmem.sims.setup import Parts, Setup
+from nearmem.sims.system.platform import System
 
 
 @dataclass(frozen=True)
@@ -48,7 +42,7 @@ class Simulated:
     blocks: Sequence[Block[Any]]
     parts: Parts
     loaded_bytes: int
-    ranks: int
+    system: System
 
     def remarks(self) -> list[str]:
         """Says so if a model has run outside the range in which it was checked against the RTL."""
@@ -56,7 +50,8 @@ class Simulated:
         if not self.parts.rtl:
             time_s = seconds(self.trainer.host.time_ps)
             remarks = unchecked(training.machine, training.model.devices, time_s)
-        return remarks + (store.tables.units.remarks() if isinstance(store, PooledStore) else [])
+        units = store.tables.units if isinstance(store, PooledStore) else None
+        return remarks + (units.remarks() if units else [])
 
 
 @dataclass(frozen=True)
@@ -65,7 +60,6 @@ class Stores:
 
     training: Training
     setup: Setup
-    ranks: int
     batches: Sequence[Batch]
     profile: Profile
 
@@ -89,10 +83,7 @@ class Stores:
 
     @cached_property
     def layouts(self) -> list[Layout]:
-        machine = self.setup.machine
-        return place(
-            self.demands, machine, machine.dram.units(self.ranks, machine.pool.ranks_per_unit)
-        )
+        return place(self.demands, self.setup.machine, self.setup.machine.units)
 
     @cached_property
     def table_bytes(self) -> int:
@@ -115,15 +106,16 @@ class Stores:
         with ExitStack() as stack:
             dma = stack.enter_context(open_dma(setup, model.devices))
             blocks: list[Block[Any]] = [dma]
+            host = Host(system := System(setup.machine), dma)
             if variant.is_pooled:
-                store = self._pooled_store(stack, dma, variant, training)
-                blocks.append(store.tables.units)
+                store = self._pooled_store(stack, system, host, variant, training)
+                blocks += filter(None, [store.tables.units])
                 row_parts = [layout.row_parts for layout in store.tables.layouts]
                 in_unit = store.tables.in_unit
                 reference = UnitOrder(model, training.optimizer, row_parts, in_unit=in_unit)
                 loaded_bytes = self.table_bytes
             else:
-                store = RowStore(dma, training, policy, placement := self.placement(policy))
+                store = RowStore(host, training, policy, placement := self.placement(policy))
                 reference = DeviceOrder(model, training.optimizer)
                 loaded_bytes = (
                     placement.kept_rows * self.table_bytes // max(int(model.first_keys[-1]), 1)
@@ -131,7 +123,7 @@ class Stores:
             follows = training.values and bool(follows or setup.verifies or setup.checkpoints)
             trainer = Trainer(store, reference if follows else None, verifies=setup.verifies)
             yield Simulated(
-                variant, trainer, blocks, parts_of(variant, setup), loaded_bytes, self.ranks
+                variant, trainer, blocks, parts_of(variant, setup), loaded_bytes, system
             )
 
     @cached_property
@@ -139,57 +131,14 @@ class Stores:
         return place_rows(self.training, self.batches, self.profile)
 
     def _pooled_store(
-        self, stack: ExitStack, dma: Dma, variant: Variant, training: Training
+        self, stack: ExitStack, system: System, host: Host, variant: Variant, training: Training
     ) -> PooledStore:
         # --waves chooses among the DMA engines.
         setup = replace(self.setup, native=replace(self.setup.native, waves=None))
-        layouts, fetches = None, None
-        if variant.memory == "cpu":
-            fetches = [demand.host_fetches(setup.machine) for demand in self.demands]
-        else:
-            layouts = self.layouts
-        shapes, rule = [demand.shape for demand in self.demands], training.optimizer
-        memory = open_memory(stack, setup, self.ranks, shapes, layouts, fetches, rule)
-        open_tables = partial(memory.place, values=training.values)
-        store = PooledStore(dma, open_tables, training, cast(type[FlushPolicy], variant.policy))
-        store.host.meter = partial(memory_counters, store.tables, memory.cache)
-        return store
-
-
-class PoolingMemory(NamedTuple):
-    """The host's memory, with a layout for each table that is to be pooled in it."""
-
-    units: PoolUnits
-    machine: Machine
-    layouts: Sequence[Layout]
-    optimizer: Optimizer
-    cache: HostTables | None
-
-    def place(self, sources: Sequence[RowSource], *, values: bool) -> PlacedTables:
-        where = self.units, self.machine, self.layouts
-        return PlacedTables(*where, sources, None, self.optimizer, cache=self.cache, values=values)
-
-
-def open_memory(
-    stack: ExitStack,
-    setup: Setup,
-    ranks: int,
-    shapes: Sequence[Shape],
-    layouts: Sequence[Layout] | None,
-    fetches: Sequence[float] | None,
-    optimizer: Optimizer,
-) -> PoolingMemory:
-    """Without `layouts`, the host's CPU serves all tables. It reaches rows through its cache only
-    if it is given its `fetches` from each table in a usual batch."""
-    cache = None
-    if fetches is not None:
-        sampled, padded = fetches if setup.engine == "model" else None, range(len(layouts or ()))
-        cache = HostTables(setup.machine, ranks, shapes, sampled, padded)
-    if layouts is None:
-        layouts = [Layout(shape, "host", ()) for shape in shapes]
-        setup = replace(setup, engine="model")  # the idle units only keep the time
-    units = stack.enter_context(open_pool(setup, ranks, optimizer.name))
-    return PoolingMemory(units, setup.machine, layouts, optimizer, cache)
+        layouts = self.layouts if variant.memory == "pool" else None
+        where = stack, system, setup, self.demands, layouts
+        opened = partial(open_tables, *where, optimizer=training.optimizer, values=training.values)
+        return PooledStore(host, opened, training, cast(type[FlushPolicy], variant.policy))
 
 
 def parts_of(variant: Variant, setup: Setup) -> Parts:

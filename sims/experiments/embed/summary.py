@@ -1,43 +1,100 @@
 """What an embedding run tells its user: its figures, and the answer in words."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from nearmem.host_driver.embedding.host import COMPUTE, Host
+from nearmem.host_driver.embedding.host import CALLS, COMPUTE, POOL, Host
 from nearmem.host_driver.embedding.store import Tuning
 from nearmem.models.machine import Machine
 from nearmem.models.timing.dma.device import box_price_usd
 from nearmem.models.units import seconds
-from nearmem.sims.experiments.embed import accounts
 from nearmem.sims.experiments.embed.settings import EmbedSettings, Variant
 from nearmem.sims.experiments.embed.stores import Simulated, parts_of
 from nearmem.sims.report.verdicts import amount, engine_error, is_close, margin, pace
 from nearmem.sims.result import Run
 from nearmem.sims.setup import Setup
+from nearmem.sims.system.events import CHANNEL_BYTES, Event, Part
+from nearmem.sims.system.ledger import Ledger
+from nearmem.sims.system.platform import System
+
+_PHASES = {
+    "gate": "stalling at the gate until writes are flushed and applied",
+    "backlog": "waiting for room in the backlog",
+    "fetch": "fetching rows",
+    "send": "sending gradients to their owners",
+    "all-reduce": "adding up the dense parameters' gradients over the devices",
+    "upkeep": "waiting for the host's threads, which apply writes and then keep the queue",
+    "sync": "handing over between device and host",
+    "drain": "draining the backlog",
+}
+_CAUSES = _PHASES | {
+    POOL: "waiting for bags to be pooled",
+    "lookup": "look-ups",
+    "update": "updates",
+}
+_SMALL_SHARE = 0.1
+_BUSY_SHARE = 0.45  # of the time spent waiting for a part; below it, the wait is latency
+_FULL_SHARE = 0.85
+_ON_DEVICES = {Part.PCIE_IN, Part.PCIE_OUT, Part.DEVICES}
+_COMPUTING = {Part.DEVICES, Part.THREADS, Part.CACHE, Part.LANES}
 
 
-def measured(host: Host, variant: Variant, setup: Setup, ranks: int, dim: int, devices: int) -> Run:
-    """The time, bytes and energy that `host` has counted, for rows of up to `dim` values."""
-    machine, parts = setup.machine, parts_of(variant, setup)
-    bound_ps = max(host.phases_ps[COMPUTE], *accounts.least_times_ps(host, machine).values())
+def measured(host: Host, system: System, variant: Variant, setup: Setup) -> Run:
+    """The time that `host` has counted, and the bytes and energy that `system` has."""
+    ledger, parts = system.ledger(), parts_of(variant, setup)
+    ledger.add(Event.COMPUTE_PS, host.phases_ps[COMPUTE] * ledger.devices)
     counters: dict[str, int | None] = dict(host.counters)
     if variant.is_pooled:
-        counters["channel_bytes"] = host.readings["channel_bytes"]
+        counters["channel_bytes"] = ledger.total(*CHANNEL_BYTES)
     return Run(
         name=variant.name,
         engine=setup.engine,
-        time_s=seconds(host.time_ps),
+        **ledger.figures(host.time_ps),
         breakdown_s={phase: seconds(time_ps) for phase, time_ps in (+host.phases_ps).items()},
-        link_bytes=host.readings["channel_bytes"],
-        energy_parts_j=accounts.energy_parts_j(host, machine, ranks, dim, devices),
-        metrics={"bound_s": seconds(round(bound_ps))},
+        link_bytes=ledger.total(*CHANNEL_BYTES),
         counters=counters,
-        bottleneck=accounts.bottleneck(host, machine),
+        bottleneck=_bottleneck(host, ledger),
         rtl_parts=parts.rtl,
         modelled_parts=parts.modelled,
         timeline=host.timeline,
     )
+
+
+def _bottleneck(host: Host, ledger: Ledger) -> str | None:
+    phases_ps = +host.phases_ps
+    if not (exposed_ps := host.time_ps - phases_ps.pop(COMPUTE, 0)):
+        return None
+    share, limit = exposed_ps / host.time_ps, _longest_wait(host, ledger, exposed_ps)
+    worst = _CAUSES.get(phase := phases_ps.most_common(1)[0][0], phase)
+    if share == 1:  # no device computes, as when a model's tables alone are timed
+        return f"{limit}; more time goes to {worst} than to anything else"
+    if share < 0.5:
+        limit = Part.DEVICES.value if share < _SMALL_SHARE else f"compute, then {limit}"
+    return f"{limit}; {share:.0%} of the time is exposed, most of all by {worst}"
+
+
+def _longest_wait(host: Host, ledger: Ledger, exposed_ps: int) -> str | None:
+    """What the devices wait for most. A part's work may be hidden by their compute, so it is
+    named only if it could be the cause of the longest wait, or if it is nearly always busy."""
+    own_ps = host.host_share_ps
+
+    def cause(waited_ps: float, latency: str, others: Collection[Part]) -> str | None:
+        among = [part for part in Part if part not in others]
+        return ledger.bottleneck(host.time_ps, {latency: waited_ps}, among)
+
+    links_ps, calls_ps, sync_ps = exposed_ps - own_ps.total(), own_ps[CALLS], own_ps["sync"]
+    memory_ps = own_ps.total() - calls_ps - sync_ps
+    latency = "the round trip to the pooling units" if ledger.units else "the latency of memory"
+    waits_ps = {
+        cause(_BUSY_SHARE * links_ps, "the links' latency", _COMPUTING): links_ps,
+        "the software that starts transfers": calls_ps,
+        _PHASES["sync"]: sync_ps,
+    }
+    words = cause(_BUSY_SHARE * memory_ps, latency, _ON_DEVICES)
+    waits_ps[words] = waits_ps.get(words, 0) + memory_ps
+    full = cause(_FULL_SHARE * host.time_ps, "", [Part.DEVICES])
+    return full or max(waits_ps, key=waits_ps.__getitem__)
 
 
 def rates(time_s: float, steps: int, samples: int) -> dict[str, float | None]:
@@ -51,11 +108,11 @@ def describe(simulated: Simulated, setup: Setup, samples: int) -> Run:
     """All that a trainer has done, without its arrays."""
     trainer, model = simulated.trainer, simulated.trainer.training.model
     host = trainer.host
-    run = measured(host, simulated.variant, setup, simulated.ranks, model.dim, model.devices)
+    run = measured(host, simulated.system, simulated.variant, setup)
     run.verified = setup.verifies or None
     run.rtl_cycles = sum(block.rtl_cycles for block in simulated.blocks)
     # Every policy has the same phases, so that runs line up.
-    run.breakdown_s = dict.fromkeys([COMPUTE, *accounts.PHASES], 0.0) | run.breakdown_s
+    run.breakdown_s = dict.fromkeys([COMPUTE, *_PHASES], 0.0) | run.breakdown_s
     run.link_bytes = host.traffic.link_bytes
     sizes = {"steps": trainer.step, "load_bytes": simulated.loaded_bytes}
     run.counters = sizes | run.counters | asdict(host.traffic)

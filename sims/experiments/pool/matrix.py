@@ -1,6 +1,7 @@
 """One look-up in a table that the caller holds as a matrix."""
 
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -8,20 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearmem.host_driver.data.types import Bags
+from nearmem.host_driver.platform import Work
 from nearmem.host_driver.pooling.layout import Shape
 from nearmem.host_driver.pooling.placement import Demand, place
-from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models.errors import InputError
 from nearmem.models.learners.bags import sum_runs
+from nearmem.models.optimizers import SGD
 from nearmem.models.reference.comparison import require_same_bits
 from nearmem.models.reference.pool.table import ReferenceTable
 from nearmem.models.tables import ArrayRows
-from nearmem.models.timing.pool.estimates import join_ps
-from nearmem.sims.blocks.pool.open import open_pool
-from nearmem.sims.experiments.pool.near import NAME, Tally, describe, rtl_estimate_s
+from nearmem.sims.blocks.pool.open import open_tables
+from nearmem.sims.experiments.pool.design import NAME, Tally, describe, rtl_estimate_s
 from nearmem.sims.experiments.pool.settings import PoolJob
 from nearmem.sims.result import Run
 from nearmem.sims.setup import Setup, Stopwatch
+from nearmem.sims.system.platform import System
 
 
 def pool_matrix(
@@ -44,17 +46,20 @@ def pool_matrix(
     demands = [Demand(Shape(max(bags.rows, 1), job.dim, job.row_format), asked, len(asked))]
     layouts = place(demands, machine, job.units_on(machine), job.placement)
     setup.announce(NAME, rtl_estimate_s(demands, layouts, machine))
-    with open_pool(setup, job.ranks_on(machine), "sgd") as pool:
-        tables = PlacedTables(pool, machine, layouts, [ArrayRows(matrix)])
+    with ExitStack() as stack:
+        system, sources = System(machine), [ArrayRows(matrix)]
+        tables = open_tables(stack, system, setup, demands, layouts, sources, SGD, values=True)
         with stopwatch.running():
-            tables.look_up(0, asked, job.mode)
-            (done,) = tables.wait()
+            done = tables.look_up(0, asked, job.mode)
+            tables.drain()
         assert done.values is not None
-        spent_ps = Counter(lookup=done.finished_ps)
+        spent_ps = Counter(lookup=system.clock.now_ps)
         if not fused:
-            spent_ps["host"] = join_ps(machine, done.values.nbytes, done.values.nbytes)
+            system.cpu.run("join", Work(joined_bytes=done.values.nbytes), lambda: None)
+            system.clock.step()
+            spent_ps["host"] = system.clock.now_ps - spent_ps.total()
         tally = Tally([len(asked.indices)], [spent_ps.total()], spent_ps)
-        run = describe(tables, demands, setup, tally, stopwatch)
+        run = describe(system, tables, demands, setup, tally, stopwatch)
     pooled = done.values if fused else sum_runs(done.values, bags.offsets)
     if setup.verifies:
         reference = ReferenceTable(matrix, layouts[0].row_parts)

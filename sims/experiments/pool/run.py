@@ -17,8 +17,8 @@ from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Layout
 from nearmem.host_driver.pooling.placement import place
 from nearmem.models.settings import keywords, like
-from nearmem.sims.experiments.pool.baseline import run_host
-from nearmem.sims.experiments.pool.near import NAME, rtl_estimate_s, run_near
+from nearmem.models.tables import Ints
+from nearmem.sims.experiments.pool.design import NAME, rtl_estimate_s, run_design
 from nearmem.sims.experiments.pool.serving import Arrivals
 from nearmem.sims.experiments.pool.settings import PoolJob
 from nearmem.sims.experiments.pool.summary import add_errors, break_even_bag, remarks, verdict
@@ -67,8 +67,9 @@ def run_pool(
     layouts = place(demands, machine, units, job.placement)
     setup.announce(NAME, rtl_estimate_s(demands, layouts, machine))
 
-    near, doubts = run_near(trace, job, setup, demands, layouts)
-    host = run_host(trace, job, setup)
+    warm: dict[int, Ints] = {}
+    near, doubts = run_design(trace, job, setup, demands, layouts, warm)
+    host, _ = run_design(trace, job, setup, demands, None, warm)
     if not setup.timing_only:
         _add_host_values(host, near, trace, job, setup, demands, layouts)
     # Under a given load both runs last as long as the arrivals, so their latencies are compared.

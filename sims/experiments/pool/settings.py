@@ -1,6 +1,5 @@
 """What is asked of `nearmem pool`, and whether it can be done."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +10,7 @@ from nearmem.host_driver.data import limits
 from nearmem.host_driver.data.types import Trace
 from nearmem.host_driver.pooling.batches import BATCHES_IN_FLIGHT
 from nearmem.host_driver.pooling.demand import Demand
-from nearmem.host_driver.pooling.layout import Layout, Shape
+from nearmem.host_driver.pooling.layout import Shape
 from nearmem.host_driver.pooling.placement import PLACEMENTS
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine
@@ -20,7 +19,6 @@ from nearmem.models.optimizers import OPTIMIZERS, Optimizer
 from nearmem.models.settings import SWITCH, Checked, declared, number, one_of, setting, whole
 from nearmem.models.tables import MAX_DIM, ROW_FORMATS, ComputedRows, RowSource, SeededRows
 from nearmem.sims.experiments.optimizers import OptimizerChoice, find_optimizer
-from nearmem.sims.experiments.pool.host import HostTables
 from nearmem.sims.own_code import name_or_file
 from nearmem.sims.setup import Setup
 
@@ -120,19 +118,6 @@ class PoolJob(Checked):
             return ComputedRows(lambda rows: np.pad(values[rows], ((0, 0), (0, zeros))))
 
         return [source(*each) for each in enumerate(self.shapes(trace))]
-
-    def host_tables(
-        self, demands: Sequence[Demand], setup: Setup, layouts: Sequence[Layout] = ()
-    ) -> HostTables:
-        """The host's own way to the tables, of which `layouts` may put some on the units."""
-        fetches = [demand.host_fetches(setup.machine) for demand in demands]
-        return HostTables(
-            setup.machine,
-            self.ranks_on(setup.machine),
-            [demand.shape for demand in demands],
-            fetches if setup.engine == "model" else None,
-            {table for table, layout in enumerate(layouts) if layout.units},
-        )
 
     def check(self, trace: Trace, setup: Setup) -> None:
         """Refuses a trace that this job cannot serve, before memory is taken for it."""

@@ -300,14 +300,14 @@ class DeviceSession(Session):
     ) -> None:
         """The tables are placed for the first batch."""
         assert self._first
-        _, variant, setup, tuning, devices, ranks = self.settings
+        _, variant, setup, tuning, devices, _ = self.settings
         if optimizer not in OPTIMIZERS.values():
             optimizer = Renumbered(optimizer, self._steps)
         self._model, batches = Tables(self.weights, trained, devices, state), self._first.batches
         self._model.layers = self._layers(0)
         training = Training(self._model, setup.machine, optimizer, tuning)
         with Stopwatch.paused():
-            stores = Stores(training, setup, ranks, batches, lambda: join(batches).keys)
+            stores = Stores(training, setup, batches, lambda: join(batches).keys)
             opened = stores.open(variant, self._model, follows=True)
             self._simulated = self._stack.enter_context(opened)
         self._trainer = self._simulated.trainer

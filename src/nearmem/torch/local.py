@@ -14,6 +14,7 @@ from nearmem.models.optimizers import SGD
 from nearmem.models.tables import distinct
 from nearmem.sims.experiments.embed import mirrored
 from nearmem.sims.result import Run
+from nearmem.sims.system.platform import System
 from nearmem.torch import roles
 from nearmem.torch.gradients import Gradient, Part, is_cleared, sparse_rows
 from nearmem.torch.lookups import Call
@@ -62,7 +63,8 @@ class LocalSession(Session):
         super().__init__(weights, named, settings)
         self._has_units = settings.variant.memory == "pool"
         rule = named.optimizer if named else SGD
-        self._mirror = mirrored.open_mirror(settings.variant, settings.setup, settings.ranks, rule)
+        self._system = System(settings.setup.machine)
+        self._mirror = mirrored.open_mirror(self._system, settings.variant, settings.setup, rule)
         self._tables: dict[Weight, _Table] = {}
         self._pass: ForwardPass | None = None
         self._steps = self._samples = 0
@@ -105,15 +107,16 @@ class LocalSession(Session):
 
     def describe(self) -> Run:
         self._catch_up()
-        if not self._mirror.host:
+        if not self._mirror.is_placed:
             return self._nothing()
-        variant, setup, ranks = self.settings.variant, self.settings.setup, self.settings.ranks
-        run = mirrored.describe(self._mirror, variant, setup, ranks, self._steps, self._samples)
+        where = self._mirror, self._system, self.settings.variant, self.settings.setup
+        run = mirrored.describe(*where, self._steps, self._samples)
         run.wall_s = self._watch.total_s - self._mirror.reference_s
         return run
 
     def remarks(self) -> list[str]:
-        return self._mirror.tables.units.remarks() if self._mirror.tables else []
+        units = self._mirror.tables and self._mirror.tables.units
+        return units.remarks() if units else []
 
     def states(self) -> dict[str, Floats]:
         return {table.weight.name: table.copy.state for table in self._tables.values()}

@@ -4,6 +4,7 @@ import numpy as np
 
 from nearmem.host_driver.embedding.frugal.placement import Placement
 from nearmem.host_driver.embedding.frugal.store import RowStore
+from nearmem.host_driver.embedding.host import Host
 from nearmem.host_driver.embedding.loop import Loop
 from nearmem.host_driver.embedding.store import Training, Tuning
 from nearmem.host_driver.embedding.trainer import Trainer
@@ -14,6 +15,7 @@ from nearmem.models.reference.training import DeviceOrder
 from nearmem.sims.experiments.embed.run import run_embed
 from nearmem.sims.experiments.embed.settings import EmbedSettings
 from nearmem.sims.setup import Setup
+from nearmem.sims.system.platform import System
 from tests import recnmp
 
 STALLS = {"pcie.jitter_ns": 3000}
@@ -64,7 +66,7 @@ def run(script, policies, machine=(), *, engine="model", seed=0, kind=Scripted, 
 def loop_on(dma, machine, learner, policy, room=0, **tuning):
     """A verified run on any engines, where each device has `room` for copies."""
     training = Training(learner, machine, tuning=Tuning(**tuning))
-    store = RowStore(dma, training, policy, Placement(learner, room))
+    store = RowStore(Host(System(machine), dma), training, policy, Placement(learner, room))
     return Loop(learner, Trainer(store, DeviceOrder(learner), verifies=True))
 
 

@@ -7,9 +7,7 @@ from nearmem import InputError, Learner, MismatchError, load_machine, train_embe
 from nearmem.host_driver.blocks.dma.api import Dma
 from nearmem.host_driver.checkpoint import Checkpoint
 from nearmem.host_driver.embedding.frugal.policies import POLICIES
-from nearmem.host_driver.embedding.host import Host
 from nearmem.host_driver.embedding.pooled.store import PooledStore
-from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models.learners.base import Batch, Gradients, Table
 from nearmem.models.optimizers import Adagrad
 from tests import ROOT
@@ -156,20 +154,6 @@ def test_a_bit_flipped_on_a_link_is_caught(monkeypatch):
     monkeypatch.setattr(Dma, "write", damaged)
     with pytest.raises(MismatchError):
         train()
-
-
-def test_both_blocks_are_at_the_hosts_time_whenever_it_acts(monkeypatch):
-    hosts, gaps_ps = [], []
-
-    def watch(owner, name, before):
-        method = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, **k: (before(a[0]), method(*a, **k))[1])
-
-    watch(Host, "__init__", hosts.append)
-    for method in (PlacedTables, "look_up"), (PlacedTables, "update"), (Dma, "submit"):
-        watch(*method, lambda _: gaps_ps.append(hosts[0].dma.now_ps - hosts[0]._tables.now_ps))
-    train()
-    assert set(gaps_ps) == {0}
 
 
 def test_large_bags_leave_little_to_defer():

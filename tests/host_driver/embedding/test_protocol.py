@@ -20,6 +20,7 @@ from nearmem.host_driver.timeline import Timeline
 from nearmem.models.errors import HangError
 from nearmem.sims.blocks.dma.open import open_dma
 from nearmem.sims.setup import Setup
+from nearmem.sims.system.platform import System
 from tests.host_driver.embedding.scripted import (
     SHORT_STEPS,
     SLOW_HOST,
@@ -82,7 +83,9 @@ class Bench:
     def __init__(self, dma, machine, script):
         self.learner = learner_of(script)
         self.placement = Placement(self.learner, room=0)
-        devices = Devices(Host(machine, dma), Training(self.learner, machine), self.placement, 8)
+        devices = Devices(
+            Host(System(machine), dma), Training(self.learner, machine), self.placement, 8
+        )
         devices.directory.rows(np.arange(4096))
         self.host, self.backlog = devices.host, Backlog(devices, lambda due, made: due)
         self.backlog.cover(4096)

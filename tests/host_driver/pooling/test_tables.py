@@ -1,14 +1,15 @@
 """Tables on the RTL, in every layout and under every kind of optimizer, against the reference."""
 
 import math
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nearmem import load_machine
 from nearmem.host_driver.data.types import Bags
-from nearmem.host_driver.pooling.host import HostTime
 from nearmem.host_driver.pooling.layout import Layout, Shape
 from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models.optimizers import OPTIMIZERS, Optimizer
@@ -16,7 +17,8 @@ from nearmem.models.reference.pool.table import ReferenceTable
 from nearmem.models.tables import ArrayRows
 from nearmem.sims.blocks.pool.open import open_pool
 from nearmem.sims.setup import Setup
-from tests import recnmp
+from nearmem.sims.system.events import CHANNEL_BYTES
+from nearmem.sims.system.platform import System
 
 ROWS, DIM = 11, 50
 UNITS = {"table": (1,), "grid": (2, 0, 1, 3), "host": ()}
@@ -38,13 +40,13 @@ class Counting(Optimizer):
         rows -= rate * state[:, : rows.shape[1]] / (1 + np.abs(gradients).max(1, keepdims=True))
 
 
-class SlowCache:
-    """Takes 3 µs for anything, of which the units lose 1."""
-
-    def look_up(self, rows, ahead_ps=0):
-        return HostTime(3_000_000, 1_000_000)
-
-    update = look_up
+@contextmanager
+def placed(layout, matrix, optimizer, engine="rtl"):
+    """The CPU is slow, so that a request which did not wait for it would overtake it."""
+    machine = load_machine("recnmp", {"host.cache_gb_per_s": 1, "dram.ranks": 4})
+    with open_pool(Setup(machine=machine, engine=engine), 4) as pool:
+        (system := System(machine)).cpu.place([layout])
+        yield PlacedTables(system, pool, [layout], [ArrayRows(matrix)], optimizer)
 
 
 def layout_of(kind, optimizer):
@@ -71,16 +73,12 @@ def layout_of(kind, optimizer):
 def test_each_look_up_sees_the_updates_queued_before_it(
     engine, kind, rule, requests, seed, hot_rows
 ):
-    rng, setup = np.random.default_rng(seed), Setup(machine=recnmp(), engine=engine)
+    rng = np.random.default_rng(seed)
     optimizer = OPTIMIZERS.get(rule, Counting())
     layout, expected = layout_of(kind, optimizer), {}
     matrix = np.zeros((ROWS, DIM + layout.shape.state_size), np.float32)
     matrix[:, :DIM] = rng.standard_normal((ROWS, DIM))
-    with open_pool(setup, 4) as pool:
-        sources = [ArrayRows(matrix)]
-        tables = PlacedTables(
-            pool, setup.machine, [layout], sources, optimizer=optimizer, cache=SlowCache()
-        )
+    with placed(layout, matrix, optimizer, engine) as tables:
         reference = ReferenceTable(matrix.copy(), layout.row_parts, optimizer, tables.in_unit)
         for step, (lengths, name, rate) in enumerate(requests, 1):
             offsets, mode = np.cumsum([0, *lengths]), name.replace("weighted", "sum")
@@ -92,22 +90,22 @@ def test_each_look_up_sees_the_updates_queued_before_it(
             if mode != "max":
                 tables.update(0, bags, pooled, rate, mode, step, on_host=hot)
                 reference.update(indices, offsets, pooled, rate, mode, weights, step)
-        got = {each.ticket: each.values for each in tables.drain() if each.values is not None}
-        assert {ticket: rows.tobytes() for ticket, rows in got.items()} == expected
+        tables.drain()
+        assert {request: request.values.tobytes() for request in expected} == expected
         assert tables.read(0, np.arange(ROWS)).tobytes() == reference.rows.tobytes()
 
 
 def one_update(rule, rate):
-    setup, optimizer = Setup(machine=recnmp()), OPTIMIZERS[rule]
+    optimizer = OPTIMIZERS[rule]
     layout = layout_of("table", optimizer)
     matrix = np.ones((ROWS, DIM + layout.shape.state_size), np.float32)
-    with open_pool(setup, 2) as pool:
-        tables = PlacedTables(pool, setup.machine, [layout], [ArrayRows(matrix)], None, optimizer)
+    with placed(layout, matrix, optimizer) as tables:
         bags = Bags(ROWS, np.array([3, 4, 3]), np.array([0, 1, 3]))
-        tables.update(0, bags, np.ones((2, DIM), np.float32), rate)
-        (done,) = tables.drain()
+        done = tables.update(0, bags, np.ones((2, DIM), np.float32), rate)
+        tables.drain()
         changed = (tables.read(0, np.arange(ROWS)) != matrix).any(axis=1)
-        return done.finished_ps, tables.channel_bytes.total(), np.flatnonzero(changed).tolist()
+        channel_bytes = tables.platform.ledger().total(*CHANNEL_BYTES)
+        return done.finished_ps, channel_bytes, np.flatnonzero(changed).tolist()
 
 
 @pytest.mark.parametrize("rule", OPTIMIZERS)
@@ -121,21 +119,3 @@ def test_the_host_pays_to_read_and_write_each_row_with_its_state():
     time_ps, channel_bytes, _ = one_update("adagrad", 0.1)
     assert channel_bytes == 2 * 2 * (4 + 4) * 64
     assert time_ps > channel_bytes / 19.2e9 * 1e12
-
-
-def test_the_units_stand_still_only_while_the_host_uses_the_memory():
-    def end_ps(kinds):
-        setup, bags = (
-            Setup(machine=recnmp()),
-            Bags(ROWS, np.arange(2000) % ROWS, np.arange(0, 2001, 100)),
-        )
-        layouts = [layout_of(kind, OPTIMIZERS["sgd"]) for kind in kinds]
-        sources = [ArrayRows(np.ones((ROWS, DIM), np.float32))] * len(kinds)
-        with open_pool(setup, 2) as pool:
-            tables = PlacedTables(pool, setup.machine, layouts, sources, cache=SlowCache())
-            for table in range(len(kinds)):
-                tables.look_up(table, bags)
-            return tables.drain()[-1].finished_ps
-
-    assert end_ps(["host"]) == 3_000_000
-    assert end_ps(["table", "host"]) == end_ps(["table"]) + 1_000_000

@@ -15,6 +15,7 @@ from nearmem.models.machine import Machine
 from nearmem.models.timing.dma import link
 from nearmem.models.units import PS_PER_NS, period_ps
 from nearmem.sims.blocks.dma.model.fit import Delays
+from nearmem.sims.system.memory.controllers import main_rates
 
 
 class Cost(NamedTuple):
@@ -43,7 +44,7 @@ class Costs:
         self._dma, self._pcie, self._delays = machine.dma, machine.pcie, delays
         self._cycle_ps = period_ps(machine.dma.clock_mhz)
         self._byte_ps = link.ps_per_byte(machine.pcie)
-        self._block_ps = link.host_block_ps(machine.host)
+        self._rates = main_rates(machine)
         self.trip_ps = machine.pcie.latency_ns * PS_PER_NS
 
     def of(self, transfer: Transfer) -> Cost:
@@ -90,6 +91,8 @@ class Costs:
         list_trip_ps = delays.host_trip_ps if from_host else delays.device_trip_ps
         cycles_ps = max(beats, requests) * self._cycle_ps + delays.next_descriptor_ps
         trips = (requests / window, trip_ps), (lists / dma.index_blocks, list_trip_ps)
+        line_ps = self._rates.line_ps
+        rows_ps = max(blocks * line_ps[transfer.is_write], requests * self._rates.activate_ps)
         return Cost(
             requests=requests,
             engine_ps=max(
@@ -99,7 +102,7 @@ class Costs:
             up_ps=up * self._byte_ps,
             down_ps=down * self._byte_ps,
             peer_ps=peer * self._byte_ps,
-            host_ps=(blocks * (transfer.far.place == HOST) + from_host + 2) * self._block_ps,
+            host_ps=rows_ps * (transfer.far.place == HOST) + (from_host + 2) * line_ps[False],
             in_flight=min(window / requests, 1),
             fetches=1 + (from_host > 0),
             lead_ps=delays.descriptor_ps

@@ -33,7 +33,7 @@ class Delays:
 
 def fitted_delays(machine: Machine) -> tuple[Delays, Delays]:
     """The delays of reads, and those of writes."""
-    host = HostConfig(**machine.host.model_dump(include={"reaction_ns", "memory_gb_per_s"}))
+    host = HostConfig(reaction_ns=machine.host.reaction_ns, same_dram=False)
     relevant = Machine(dma=machine.dma, pcie=machine.pcie, host=host)
     steady = load_machine(relevant, {"pcie.jitter_ns": 0})
 

@@ -9,6 +9,7 @@ from nearmem.models.timing.dma import link
 from nearmem.models.units import PS_PER_NS, PS_PER_US, period_ps
 from nearmem.sims.native.bus import NativeBus
 from nearmem.sims.native.options import NativeOptions
+from nearmem.sims.system.memory.controllers import main_rates
 
 _PATIENCE_CYCLES = 1_000_000
 
@@ -18,7 +19,7 @@ def open_bus(
 ) -> NativeBus:
     """`seed` matters only with `pcie.jitter_ns`."""
     pcie, cycle_ps = machine.pcie, period_ps(machine.dma.clock_mhz)
-    one_way_ps = round(pcie.latency_ns * PS_PER_NS / 2)
+    one_way_ps, rates = round(pcie.latency_ns * PS_PER_NS / 2), main_rates(machine)
     params = {
         "fs_per_byte": round(link.ps_per_byte(pcie) * 1000),
         "one_way_ps": one_way_ps,
@@ -28,7 +29,9 @@ def open_bus(
         "header_credits": pcie.header_credits,
         "posted_credit_bytes": pcie.posted_credit_bytes,
         "completion_buffer_bytes": pcie.completion_buffer_bytes,
-        "host_block_ps": round(link.host_block_ps(machine.host)),
+        "read_line_ps": rates.line_ps[False],
+        "write_line_ps": rates.line_ps[True],
+        "activate_ps": rates.activate_ps,
         "device_latency_cycles": round(machine.dma.device_latency_ns * PS_PER_NS / cycle_ps),
         "peer_window": PEER_WINDOW,
         "seed": seed,

@@ -47,7 +47,8 @@ class World : public WorldDefaults {
   World(const Params &params, unsigned units)
       : one_way_ps_(params.whole("one_way_ps")),
         jitter_ps_(params.whole("jitter_ps")),
-        block_ps_(params.whole("host_block_ps")),
+        line_ps_{params.real("read_line_ps"), params.real("write_line_ps")},
+        activate_ps_(params.real("activate_ps")),
         peer_window_(params.whole("peer_window")),
         max_payload_bytes_(params.whole("max_payload_bytes")),
         random_(params.whole("seed")) {
@@ -102,9 +103,10 @@ class World : public WorldDefaults {
   }
   static uint64_t within_peer(uint64_t address) { return address % (uint64_t(1) << Device::ADDRESS_BITS); }
 
+  // The engines' port on the host's memory. They come first there, so only they are in its queue.
   uint64_t use_host_memory(const Request &request, uint64_t arrival_ps) {
-    uint64_t start_ps = std::max(host_free_ps_, arrival_ps);
-    host_free_ps_ = start_ps + request.blocks() * block_ps_;
+    double start_ps = std::max<double>(host_free_ps_, arrival_ps);
+    host_free_ps_ = start_ps + std::max(request.blocks() * line_ps_[request.is_write], activate_ps_);
     return start_ps;
   }
 
@@ -160,12 +162,14 @@ class World : public WorldDefaults {
     return {uint16_t(request.tag), uint16_t(request.requester_id), uint16_t(address % 128), uint16_t(bytes), uint16_t(due)};
   }
 
-  uint64_t one_way_ps_, jitter_ps_, block_ps_, peer_window_;
+  uint64_t one_way_ps_, jitter_ps_;
+  double line_ps_[2], activate_ps_, host_free_ps_ = 0;
+  uint64_t peer_window_;
   unsigned max_payload_bytes_;
   Random random_;
   std::vector<std::unique_ptr<Device>> devices_;
   SparseMemory host_;
-  uint64_t host_free_ps_ = 0, served_ps_ = 0;
+  uint64_t served_ps_ = 0;
 };
 
 }  // namespace nearmem

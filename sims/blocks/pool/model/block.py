@@ -63,6 +63,7 @@ class ModelPool(PoolUnits):
     def submit(self, job: Job) -> int:
         self._check(job)
         table, ticket = job.table, self._new_ticket()
+        self.on_start(ticket, job)
         if table not in self._geometries:
             self._geometries[table] = geometry_of(self._machine, table)
         costs, traffic = self._fit.costs(job), Traffic(job.command_bytes, job.result_bytes)

@@ -89,7 +89,8 @@ class Fit:
             with PoolDriver(open_bus(machine, ranks), machine) as units:
                 return asdict(measure(_Probe(units, machine, kind)))
 
-        parts = {"pool": True, "dram": True, "host": {"reaction_ns"}}
+        host = {"reaction_ns", "memory_efficiency", "write_efficiency"}
+        parts = {"pool": True, "dram": True, "host": host}
         if machine.cxl.enabled:
             parts["cxl"] = True
         return fitted(

@@ -5,9 +5,9 @@ from pathlib import Path
 from nearmem.hdl.lib.design import block_design
 from nearmem.models.machine import Machine
 from nearmem.models.units import PS_PER_NS, period_ps
-from nearmem.sims.blocks.pool.native.host import dram_params
 from nearmem.sims.native.bus import NativeBus
 from nearmem.sims.native.options import NativeOptions
+from nearmem.sims.system.memory.controllers import dram_params
 
 # How often the host learns how full the units' buffers are, and deals out the channel.
 CHANNEL_QUANTUM_NS = 100
@@ -19,7 +19,7 @@ def open_bus(machine: Machine, ranks: int, options: NativeOptions | None = None)
     return NativeBus(
         block_design("pool", machine),
         Path(__file__).with_name("world.h"),
-        {**dram_params(machine), "ranks_per_unit": machine.pool.ranks_per_unit},
+        dram_params(machine),
         units=machine.dram.units(ranks, machine.pool.ranks_per_unit),
         period_ps=period_ps(machine.pool.clock_mhz),
         quantum_ps=round(min(CHANNEL_QUANTUM_NS, machine.host.reaction_ns) * PS_PER_NS),

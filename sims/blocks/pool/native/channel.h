@@ -96,17 +96,21 @@ class ExpanderLink {
   double burst_ps_, one_way_ps_, free_ps_[2] = {};
 };
 
-// Serves the streams in turn. The data bus rests for tRTRS whenever it passes to another stream.
+// Serves the streams in turn. The data bus rests for tRTRS whenever it passes to another stream,
+// and the host's controller is as efficient here as it is for the host's own rows.
 class Channel {
  public:
   Channel(const DramConfig &config, uint64_t period_ps)
-      : cycle_ps_(config.cycle_ps), period_ps_(period_ps), burst_cycles_(config.burst_cycles), gap_cycles_(config.t_rtrs) {}
+      : cycle_ps_(config.cycle_ps),
+        burst_cycles_{config.burst_cycles / config.write_efficiency, config.burst_cycles / config.read_efficiency},
+        period_ps_(period_ps),
+        gap_cycles_(config.t_rtrs) {}
 
   void attach(StreamPort &port) { ports_.push_back(&port); }
 
   void deal(uint64_t start_ps, uint64_t end_ps, ExpanderLink &link) {
     uint64_t end = end_ps / cycle_ps_;
-    free_ = std::max<uint64_t>(free_, start_ps / cycle_ps_);
+    free_ = std::max<double>(free_, uint64_t(start_ps / cycle_ps_));
     size_t streams = 2 * ports_.size();
     for (size_t passed = 0; passed < streams && free_ < end; turn_ = (turn_ + 1) % streams) {
       StreamPort &port = *ports_[turn_ / 2];
@@ -115,7 +119,7 @@ class Channel {
       passed = bursts ? 0 : passed + 1;
       if (bursts && owner_ != turn_) free_ += gap_cycles_, owner_ = turn_;
       while (bursts--) {
-        free_ += burst_cycles_;
+        free_ += burst_cycles_[is_result];
         (is_result ? port.results : port.commands).grant(link.cross(is_result, free_ * cycle_ps_) / period_ps_);
       }
     }
@@ -124,8 +128,8 @@ class Channel {
  private:
   static constexpr uint64_t TURN_BURSTS = 8;
 
-  double cycle_ps_;
-  uint64_t period_ps_, burst_cycles_, gap_cycles_, free_ = 0;
+  double cycle_ps_, burst_cycles_[2], free_ = 0;
+  uint64_t period_ps_, gap_cycles_;
   std::vector<StreamPort *> ports_;
   size_t turn_ = 0, owner_ = 0;
 };

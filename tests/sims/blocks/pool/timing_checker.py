@@ -3,7 +3,7 @@
 from collections import defaultdict
 from itertools import pairwise, product
 
-from nearmem.sims.blocks.pool.native.host import Command
+from nearmem.sims.system.memory.controllers import Command
 
 ACT, RD, WR, PRE, PREA, REF = Command
 # How much of (rank, bank group, bank) two commands must share for a rule to apply.

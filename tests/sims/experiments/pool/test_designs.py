@@ -14,8 +14,6 @@ from nearmem.host_driver.pooling.bypass import Bypass
 from nearmem.host_driver.pooling.hybrid import HotRows
 from nearmem.host_driver.pooling.layout import Layout, Shape
 from nearmem.host_driver.pooling.placement import place
-from nearmem.models.timing.pool.estimates import rewrite_ps
-from nearmem.sims.experiments.pool.host import HostTables
 from nearmem.sims.experiments.pool.run import PoolJob
 from tests import recnmp
 from tests.sims.experiments.pool import compare_pooling
@@ -236,13 +234,6 @@ def test_tables_of_their_own_widths_train_with_state(optimizer, monkeypatch, req
     assert host.link_bytes > plain_host.link_bytes
     assert run.counters["written_bytes"] > plain.counters["written_bytes"] / 2
     assert run.time_s > plain.time_s
-
-
-def test_the_closed_form_of_the_hosts_rewriting_is_near_the_dram_model():
-    machine, rows = recnmp({"host.cache_mb": 0}), np.random.default_rng(0).permutation(10**6)
-    simulated = HostTables(machine, 8, [Shape(10**6, 64)]).update({0: rows[:8000]})
-    estimate_ps = rewrite_ps(machine, dict.fromkeys(range(8), 4000), dict.fromkeys(range(8), 1000))
-    assert estimate_ps == pytest.approx(simulated.total_ps, rel=0.1)
 
 
 def test_ranks_default_to_the_machines_and_a_table_beyond_them_is_remarked_on():

@@ -1,45 +1,56 @@
-// The host's own way to its DRAM: a last-level cache, then controllers whose queues it keeps full.
-// host.py calls the functions at the end.
+// The CPU's way to the DRAM: a last-level cache, then controllers whose queues it keeps full.
+// controllers.py calls the functions at the end.
 #include <deque>
 
 #include "dram.h"
 
 namespace nearmem {
 
-// Set-associative, write-back, least recently used out first. A line is one burst.
+// In the order of `Mode` in controllers.py.
+enum Mode { READ, UPDATE, PRELOAD, PRELOAD_UPDATED };
+
+// Set-associative, least recently used out first. A line is one burst.
+//
+// A line's first update is written back at once, so that the writing overlaps the updates. One that
+// is updated again is hot, and stays dirty until it is pushed out.
 class Cache {
  public:
   explicit Cache(uint64_t lines) : sets_(lines / WAYS), lines_(sets_ * WAYS, EMPTY) {}
 
-  // True on a hit. A dirty line that has to go is handed to `evict`.
+  struct Touched {
+    bool hit, writes;
+  };
+
+  // A dirty line that has to go is handed to `evict`.
   template <class Evict>
-  bool touch(uint64_t burst, bool dirties, Evict evict) {
+  Touched touch(uint64_t burst, Mode mode, Evict evict) {
+    if (!sets_) return {false, mode == UPDATE};
     // Real caches hash the address too, lest tables at round addresses meet in the same sets.
     uint64_t *set = &lines_[((burst / 4 * 0x9E3779B97F4A7C15u >> 24) + burst % 4) % sets_ * WAYS];
     unsigned way = 0;
-    while (way < WAYS - 1 && set[way] >> 1 != burst) way++;
-    bool hit = set[way] >> 1 == burst, dirty = set[way] & 1;
-    if (!hit && dirty) evict(set[way] >> 1);
+    while (way < WAYS - 1 && set[way] / STATES != burst) way++;
+    bool hit = set[way] / STATES == burst;
+    if (!hit && set[way] % STATES >= DIRTY) evict(set[way] / STATES);
+    uint64_t state = mode == PRELOAD_UPDATED ? DIRTY_BEFORE : hit ? set[way] % STATES : CLEAN;
+    bool is_next = mode == UPDATE && state < DIRTY;
     std::copy_backward(set, set + way, set + way + 1);
-    set[0] = burst << 1 | (dirties || (hit && dirty));
-    return hit;
+    set[0] = burst * STATES + state + is_next;
+    return {hit, is_next && state == CLEAN};
   }
 
+  // What was dirty before the run is as dirty after it, and is no cost of the run.
   template <class Evict>
   void clean(Evict evict) {
-    std::vector<uint64_t> dirty;
     for (uint64_t &line : lines_)
-      if (line & 1) dirty.push_back(line-- >> 1);
-    for (uint64_t burst : dirty) evict(burst);
+      if (line % STATES == DIRTY) evict(line-- / STATES);
   }
 
-  bool exists() const { return sets_; }
-
  private:
+  enum State : uint64_t { CLEAN, WRITTEN_BACK, DIRTY, DIRTY_BEFORE, STATES };
   static constexpr unsigned WAYS = 16;
-  static constexpr uint64_t EMPTY = NEVER - 1;
+  static constexpr uint64_t EMPTY = NEVER / STATES * STATES;
   uint64_t sets_;
-  std::vector<uint64_t> lines_;  // the burst's number, then a dirty bit; the newest first in a set
+  std::vector<uint64_t> lines_;  // the burst's number, then its state; the newest first in a set
 };
 
 // Hands requests to a channel as soon as it has room, with at most `most_in_flight` reads out.
@@ -98,21 +109,27 @@ class Feeder {
   std::deque<uint64_t> rewrites_;
 };
 
-class Host {
+class Controllers {
  public:
-  explicit Host(const Params &params) : config_(params), cache_(params.whole("cache_bytes") / BURST_BYTES) {
-    for (unsigned i = 0; i < config_.channels; i++)
-      channels_.emplace_back(config_, params.whole("ranks") / config_.channels, params.whole("most_in_flight"));
+  explicit Controllers(const Params &params)
+      : config_(params),
+        cache_(params.whole("cache_bytes") / BURST_BYTES),
+        ranks_per_unit_(params.whole("ranks_per_unit")),
+        ranks_(params.whole("ranks") / config_.channels),
+        stripe_(std::min(STRIPE_BURSTS, config_.page_bursts)) {
+    for (unsigned i = 0; i < config_.channels; i++) channels_.emplace_back(config_, ranks_, params.whole("most_in_flight"));
     if (params.whole("logs")) channels_[0].dram.log = &log;
   }
 
   std::vector<Dram::Command> log;
-  uint64_t hits = 0, misses = 0;
+  uint64_t misses = 0;
 
-  void access(uint64_t burst, bool modifies) {
-    if (cache_.exists() && cache_.touch(burst, modifies, [this](uint64_t old) { write(old); })) return void(hits++);
-    misses++;
-    channel_of(burst).read(within_channel(burst), modifies && !cache_.exists());
+  void access(uint64_t burst, Mode mode) {
+    if (mode >= PRELOAD) return void(cache_.touch(burst, mode, [](uint64_t) {}));
+    auto [hit, writes] = cache_.touch(burst, mode, [this](uint64_t old) { write(old); });
+    if (hit) return writes ? write(burst) : void();
+    auto [channel, place] = locate(burst);
+    misses++, channel->read(place, writes);
   }
 
   void flush() {
@@ -130,7 +147,6 @@ class Host {
   uint64_t finish() {
     began_ = now_;
     for (Feeder &channel : channels_) now_ = std::max(now_, channel.finish());
-    now_ = std::max(now_, began_ + link_cycles());
     return now_ - began_;
   }
 
@@ -141,26 +157,27 @@ class Host {
   }
 
  private:
-  // The cycles that a CXL link needs for the bursts since the last call. Reads cross it one way and
-  // writes the other, and the host is taken to keep the busier direction full.
-  uint64_t link_cycles() {
-    uint64_t reads = total(&Dram::reads), writes = total(&Dram::writes);
-    uint64_t bursts = std::max(reads - crossed_reads_, writes - crossed_writes_);
-    crossed_reads_ = reads, crossed_writes_ = writes;
-    return bursts ? (bursts * config_.link_burst_ps + config_.link_round_trip_ps) / config_.cycle_ps : 0;
+  static constexpr unsigned STRIPE_BURSTS = 8, UNIT_SHIFT = 48;  // see `in_unit` in controllers.py
+
+  // The host's own addresses go round the channels in stripes. A unit's keep to its ranks.
+  std::pair<Feeder *, uint64_t> locate(uint64_t burst) {
+    uint64_t count = config_.channels, unit = burst >> UNIT_SHIFT;
+    if (!unit--) return {&channels_[burst / stripe_ % count], burst / stripe_ / count * stripe_ + burst % stripe_};
+    burst &= (uint64_t(1) << UNIT_SHIFT) - 1;
+    uint64_t row = uint64_t(config_.page_bursts) * config_.bank_groups * config_.banks_per_group * ranks_per_unit_;
+    return {&channels_[unit % count], (burst / row * (ranks_ / ranks_per_unit_) + unit / count) * row + burst % row};
   }
 
-  // Pages go round the channels.
-  Feeder &channel_of(uint64_t burst) { return channels_[burst / config_.page_bursts % config_.channels]; }
-  uint64_t within_channel(uint64_t burst) const {
-    return burst / config_.page_bursts / config_.channels * config_.page_bursts + burst % config_.page_bursts;
+  void write(uint64_t burst) {
+    auto [channel, place] = locate(burst);
+    channel->write(place);
   }
-  void write(uint64_t burst) { channel_of(burst).write(within_channel(burst)); }
 
   DramConfig config_;
   Cache cache_;
+  unsigned ranks_per_unit_, ranks_, stripe_;
   std::deque<Feeder> channels_;
-  uint64_t began_ = 0, now_ = 0, crossed_reads_ = 0, crossed_writes_ = 0;
+  uint64_t began_ = 0, now_ = 0;
 };
 
 }  // namespace nearmem
@@ -168,32 +185,32 @@ class Host {
 #define API extern "C" __attribute__((visibility("default")))
 using namespace nearmem;
 
-API Host *host_create(size_t count, const char **names, const double *values) {
+API Controllers *create(size_t count, const char **names, const double *values) {
   Params params;
   for (size_t i = 0; i < count; i++) params.set(names[i], values[i]);
-  return new Host(params);
+  return new Controllers(params);
 }
 
-API void host_destroy(Host *host) { delete host; }
+API void destroy(Controllers *self) { delete self; }
 
-API void host_access(Host *host, size_t rows, const uint64_t *addresses, const uint64_t *sizes, int modifies) {
+API void reach(Controllers *self, size_t rows, const uint64_t *addresses, const uint64_t *sizes, int mode) {
   for (size_t i = 0; i < rows; i++)
     for (uint64_t burst = addresses[i] / BURST_BYTES; burst * BURST_BYTES < addresses[i] + sizes[i]; burst++)
-      host->access(burst, modifies);
+      self->access(burst, Mode(mode));
 }
 
-API void host_begin(Host *host, uint64_t ahead) { host->begin(ahead); }
-API void host_flush(Host *host) { host->begin(0), host->flush(); }
-API uint64_t host_finish(Host *host) { return host->finish(); }
+API void begin(Controllers *self, uint64_t ahead) { self->begin(ahead); }
+API void flush(Controllers *self) { self->begin(0), self->flush(); }
 
-// In the order of `_COUNTERS` in host.py.
-API void host_counters(Host *host, uint64_t *out) {
-  for (uint64_t value : {host->total(&Dram::activates), host->total(&Dram::reads), host->total(&Dram::writes),
-                         host->hits, host->misses})
-    *out++ = value;
+// Gives the cycles of the access, and the counts so far in the order of `Traffic`.
+API uint64_t finish(Controllers *self, uint64_t *counts) {
+  uint64_t cycles = self->finish();
+  for (uint64_t count : {self->misses, self->total(&Dram::reads), self->total(&Dram::writes), self->total(&Dram::activates)})
+    *counts++ = count;
+  return cycles;
 }
 
-API size_t host_log(Host *host, const Dram::Command **commands) {
-  *commands = host->log.data();
-  return host->log.size();
+API size_t commands(Controllers *self, const Dram::Command **first) {
+  *first = self->log.data();
+  return self->log.size();
 }

@@ -17,6 +17,7 @@ struct DramConfig {
  public:
   double cycle_ps = params_.real("cycle_ps");
   double link_burst_ps = params_.real("link_burst_ps"), link_round_trip_ps = params_.real("link_round_trip_ps");
+  double read_efficiency = params_.real("read_efficiency"), write_efficiency = params_.real("write_efficiency");
   unsigned burst_cycles = key("burst_cycles"), row_command_bus = key("row_command_bus");
   unsigned channels = key("channels"), bank_groups = key("bank_groups");
   unsigned banks_per_group = key("banks_per_group"), page_bursts = key("page_bytes") / BURST_BYTES;

@@ -14,7 +14,7 @@ namespace nearmem {
 
 class Dram {
  public:
-  // In the order of `Command` in host.py.
+  // In the order of `Command` in controllers.py.
   enum Kind : unsigned { ACTIVATE, READ, WRITE, PRECHARGE, PRECHARGE_ALL, REFRESH };
   struct Command {
     uint64_t cycle, kind, rank, group, bank, row;

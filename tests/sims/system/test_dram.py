@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from nearmem.models.machine import load_machine
 from nearmem.sims.bench.published.dram import DRAMSIM3, OTHER_STANDARDS, compared
-from nearmem.sims.blocks.pool.native.host import Command, HostMemory
+from nearmem.sims.system.memory.controllers import Command, Controllers, Mode, in_unit
 from tests.sims.blocks.pool.timing_checker import broken_rules
 
 GAPS = ["t_rcd", "t_ras", "t_rp", "t_rrd_s", "t_rrd_l", "t_faw", "t_ccd_s", "t_ccd_l"]
@@ -24,11 +24,11 @@ def machine_with(preset="recnmp", cache_mb=0, **dram):
 
 def log_of(machine, ranks, rows=600, in_flight=None):
     """Reads and updates of short rows and of long ones, scattered and crowded."""
-    memory = HostMemory(machine, ranks, bursts_in_flight=in_flight, log_commands=True)
+    memory = Controllers(machine.with_ranks(ranks), bursts_in_flight=in_flight, log_commands=True)
     rng = np.random.default_rng(0)
     for row_bytes, span_bytes in ((64, 2**33), (256, 2**33), (128, 2**18)):
         for write in (False, True):
-            memory.access(rng.integers(span_bytes // 64, size=rows) * 64, row_bytes, write=write)
+            memory.access(rng.integers(span_bytes // 64, size=rows) * 64, row_bytes, Mode(write))
     return memory.commands()
 
 
@@ -97,9 +97,9 @@ def test_the_checker_finds_commands_that_are_missing_or_misplaced():
 
 
 def test_each_burst_goes_to_the_bank_and_row_that_its_address_names():
-    memory = HostMemory(machine_with(), 4, log_commands=True)
+    memory = Controllers(machine_with().with_ranks(4), log_commands=True)
     addresses = np.random.default_rng(0).integers(2**35, size=500)
-    memory.access(addresses, 1, write=True)
+    memory.access(addresses, 1, Mode.UPDATE)
     log = memory.commands()
     places = (addresses >> 17 & 3, addresses >> 13 & 3, addresses >> 15 & 3, addresses >> 19)
     for command in (Command.READ, Command.WRITE):
@@ -109,11 +109,11 @@ def test_each_burst_goes_to_the_bank_and_row_that_its_address_names():
 
 def test_latencies_are_the_sums_of_their_timings():
     machine = machine_with()
-    memory, t = HostMemory(machine, 1), machine.dram
-    closed_bank, same_row, other_row = (memory.access([at], 64) for at in (0, 64, 2**17))
-    assert closed_bank == round((t.t_rcd + t.cl + 4) * t.cycle_ps)
-    assert same_row == round((t.cl + 4) * t.cycle_ps)
-    assert other_row == round((t.t_rp + t.t_rcd + t.cl + 4) * t.cycle_ps)
+    memory, t = Controllers(machine.with_ranks(1)), machine.dram
+    closed_bank, same_row, other_row = (memory.access([at], 64).time_ps for at in (0, 64, 2**17))
+    assert closed_bank == pytest.approx((t.t_rcd + t.cl + 4) * t.cycle_ps)
+    assert same_row == pytest.approx((t.cl + 4) * t.cycle_ps)
+    assert other_row == pytest.approx((t.t_rp + t.t_rcd + t.cl + 4) * t.cycle_ps)
 
 
 def test_bandwidth_is_within_three_points_of_dramsim3():
@@ -135,7 +135,11 @@ def test_the_host_reaches_an_expander_through_its_link():
     rows = np.random.default_rng(0).integers(2**26, size=5000) * 256
 
     def time_ps(machine, rows, row_bytes=256, write=False, **options):
-        return HostMemory(machine, 8, **options).access(rows, row_bytes, write=write)
+        return (
+            Controllers(machine.with_ranks(8), **options)
+            .access(rows, row_bytes, Mode(write))
+            .time_ps
+        )
 
     link_ps = 5000 * 256 / 26.4 * 1000
     assert 2 * time_ps(direct, rows) < time_ps(cxl, rows) == pytest.approx(link_ps, rel=0.01)
@@ -177,33 +181,43 @@ def test_the_bench_refuses_bad_input(cli, arguments, message):
     assert message in outcome.err
 
 
-def test_the_cache_keeps_rows_and_writes_them_back_once():
-    memory, rows = HostMemory(machine_with(cache_mb=1), 1), np.arange(1000) * 4096
-    cold_ps, warm_ps = (memory.access(rows, 128, write=True) for _ in range(2))
-    assert warm_ps == round(1000 * 128 * 2 / 400e9 * 1e12) < cold_ps
-    assert memory.counters()["dram_writes"] == 0
-    assert memory.flush() > 0 == memory.flush()
-    counted = memory.counters()
-    assert {counted[name] for name in counted if name != "activates"} == {2000}
+def test_the_cache_writes_a_first_update_back_at_once_and_keeps_later_ones():
+    memory, rows = Controllers(machine_with(cache_mb=1)), np.arange(1000) * 4096
+    first, second, third = (memory.access(rows, 128, Mode.UPDATE) for _ in range(3))
+    assert (first.hits, first.reads, first.writes) == (0, 2000, 2000)
+    assert second == third == (0, 2000, 0, 0, 0, 0)
+    assert (memory.flush().writes, memory.flush().writes) == (2000, 0)
 
 
 def test_a_full_cache_pushes_out_its_oldest_rows():
-    memory, rows = HostMemory(machine_with(cache_mb=1 / 16), 1), np.arange(8192) * 64
-    memory.access(rows, 64, write=True)
-    assert memory.counters()["dram_writes"] == 8192 - 1024
-    memory.access(np.concatenate([rows[-100:], rows[:100]]), 64)
-    assert memory.counters()["cache_hits"] == 100
+    memory, rows = Controllers(machine_with(cache_mb=1 / 16)), np.arange(8192) * 64
+    assert memory.access(rows.repeat(2), 64, Mode.UPDATE).writes == 8192 + 8192 - 1024
+    assert memory.access(np.concatenate([rows[-100:], rows[:100]]), 64).hits == 100
+
+
+def test_rows_that_were_dirty_before_the_run_cost_it_no_write():
+    memory, rows = Controllers(machine_with(cache_mb=1)), np.arange(1000) * 4096
+    assert memory.access(rows, 64, Mode.PRELOAD_UPDATED).time_ps == 0
+    assert memory.access(rows, 64, Mode.UPDATE) == (0, 1000, 0, 0, 0, 0)
+    assert memory.flush().writes == 0
 
 
 def test_an_idle_channel_begins_an_access_that_was_queued_ahead():
-    machine = machine_with(channels=2)
-    pages = np.arange(200) * 2 * machine.dram.page_bytes
+    pages = np.arange(200) * 2 * 8192
 
     def times_ps(ahead_ps):
-        memory = HostMemory(machine, 2)
-        first_ps = memory.access(pages, 256)
-        return first_ps, memory.access(pages + machine.dram.page_bytes, 256, ahead_ps=ahead_ps)
+        memory = Controllers(machine_with(channels=2, ranks=2))
+        first_ps = memory.access(pages, 256).time_ps
+        return first_ps, memory.access(pages + 512, 256, ahead_ps=ahead_ps).time_ps
 
     (first_ps, waiting_ps), (_, early_ps) = times_ps(0), times_ps(10**6)
     assert waiting_ps == pytest.approx(first_ps, rel=0.15)
     assert early_ps == pytest.approx(waiting_ps - 10**6, rel=0.02)
+
+
+@pytest.mark.parametrize("unit", range(4))
+def test_the_cpu_finds_a_units_rows_on_that_units_channel_and_rank(unit):
+    memory = Controllers(machine_with(channels=2, ranks=4), log_commands=True)
+    memory.access(in_unit(unit, 0) + np.random.default_rng(0).integers(2**33, size=200), 1)
+    reads = (log := memory.commands())[log["command"] == Command.READ]
+    assert reads["rank"].tolist() == [unit // 2] * 200 * (unit % 2 == 0)

@@ -1,0 +1,126 @@
+"""How the CPU, the DMA engines and the pooling units share one memory."""
+
+import math
+from collections import deque
+
+from nearmem.host_driver.platform import Action
+from nearmem.models.machine import Machine
+from nearmem.models.machine.dram import BURST_BYTES
+from nearmem.sims.system.clock import Attached, Queue
+from nearmem.sims.system.events import Event
+from nearmem.sims.system.ledger import Ledger
+from nearmem.sims.system.memory.controllers import Rates, dram_rates, main_rates
+
+_DRAM = Event.HOST_READ_BYTE, Event.HOST_WRITTEN_BYTE, Event.ACTIVATE
+_PLAIN = Event.PLAIN_READ_BYTE, Event.PLAIN_WRITTEN_BYTE, Event.PLAIN_ACTIVATE
+
+
+class Memory:
+    """Each master has its own simulation of the memory, as if it were alone there. Here, all their
+    traffic flows through the channels together, in picoseconds of the whole memory's time.
+
+    The DMA engines come first, at no more than their links' rate. The units' commands and results
+    come next, and a unit's job is not over until they have passed. The CPU gets what is left.
+    For the share of the time in which the engines or the CPU use a rank, its unit stands still.
+    """
+
+    def __init__(self, ledger: Ledger, *, is_dram: bool) -> None:
+        """Unless it `is_dram` of the section dram, it has only a bandwidth."""
+        self.machine: Machine = ledger.machine
+        self.cpu = Queue()
+        """A job's `share` is that of its time in which it uses the ranks."""
+        self.units: Attached | None = None
+        self._ledger, self._is_dram = ledger, is_dram
+        self._units_per_channel = max(ledger.ranks // self.machine.pool.ranks_per_unit, 1) / (
+            self.machine.dram.channels
+        )
+        self._rates: Rates | None = None
+        self._dma = [[0.0, 0.0, 0.0], [0.0, 0.0, 0.0]]  # each way: of memory, ranks and links
+        self._dma_speeds, self._spare, self._cpu_speed = [0.0, 0.0], 1.0, 1.0
+        self._sent_ps = self._passed_ps = self._ended_ps = 0.0  # the units' traffic so far
+        self._held: deque[tuple[float, Action]] = deque()
+
+    def count(
+        self, reads: float, writes: float, activates: float, *, unit: int | None = None
+    ) -> None:
+        """Enters bursts of the CPU or of a DMA engine in the ledger."""
+        counts = BURST_BYTES * reads, BURST_BYTES * writes, activates
+        for event, count in zip(_DRAM if self._is_dram else _PLAIN, counts, strict=True):
+            self._ledger.add(event, count, unit)
+
+    def time_ps(self, reads: float, writes: float, activates: float) -> float:
+        """The time of so many bursts that are spread evenly over the channels."""
+        self._rates = self._rates or (dram_rates if self._is_dram else main_rates)(self.machine)
+        return self._rates.time_ps(reads, writes, activates)
+
+    def rank_ps(self, time_ps: float, activates: float) -> float:
+        """For how long such traffic keeps each rank from its unit."""
+        dram = self.machine.dram
+        opening_ps = activates / max(self._ledger.ranks, 1) * dram.t_faw / 4 * dram.cycle_ps
+        return min(max(time_ps / self._units_per_channel, opening_ps), time_ps)
+
+    def stream(self, read_bytes: int, written_bytes: int, row_bytes: int) -> tuple[float, float]:
+        """Counts rows that pass by the cache, and gives their time on the channels and ranks."""
+        row_bytes = min(row_bytes, self.machine.dram.page_bytes)
+        bursts = -(-row_bytes // BURST_BYTES) / row_bytes
+        counts = (
+            read_bytes * bursts,
+            written_bytes * bursts,
+            (read_bytes + written_bytes) / row_bytes,
+        )
+        self.count(*counts)
+        return (time_ps := self.time_ps(*counts)), self.rank_ps(time_ps, counts[2])
+
+    def add_dma(self, is_write: bool, times_ps: tuple[float, float], links_ps: float) -> None:
+        """`times_ps` is from `stream`, and all links together need `links_ps` for the rows."""
+        own = self._dma[is_write]
+        own[:] = own[0] + times_ps[0], own[1] + times_ps[1], own[2] + links_ps
+
+    def start_job(self, command_bytes: int, result_bytes: int) -> float:
+        """Takes a unit's job, and gives the time for `end_job`."""
+        machine, host = self.machine, self.machine.host
+        size_bytes = command_bytes / host.write_efficiency + result_bytes / host.memory_efficiency
+        channels_ps = size_bytes / BURST_BYTES * machine.dram.burst_ps / machine.dram.channels
+        # A link carries commands and results at once, and the host's reads go with the results.
+        self._sent_ps += (time_ps := max(channels_ps, machine.cxl.busy_ps(0, result_bytes)))
+        return time_ps
+
+    def end_job(self, time_ps: float, then: Action) -> None:
+        self._ended_ps = min(self._ended_ps + time_ps, self._sent_ps)
+        if self._held or self._ended_ps > self._passed_ps:
+            self._held.append((self._ended_ps, then))
+        else:
+            then()
+
+    def plan(self) -> float:
+        wanted = [own[0] / own[2] if own[0] else 0 for own in self._dma]
+        self._dma_speeds = speeds = [each / max(sum(wanted), 1) for each in wanted]
+        self._spare = spare = max(1 - sum(wanted), 0)
+        waiting_ps = self._sent_ps - self._passed_ps
+        self._cpu_speed = spare * bool(self.cpu.jobs and not waiting_ps)
+        ends_ps = [self.cpu.next_ps(self._cpu_speed)]
+        ranks = self._cpu_speed and self._cpu_speed * self.cpu.jobs[0].share
+        if self.cpu.jobs or self.units:
+            for (time_ps, rank_ps, _), speed in zip(self._dma, speeds, strict=True):
+                if speed:
+                    ends_ps.append(time_ps / speed)
+                    ranks += speed * rank_ps / time_ps
+        if spare and self._held:
+            ends_ps.append((self._held[0][0] - self._passed_ps) / spare)
+        elif spare and self.cpu.jobs and waiting_ps:
+            ends_ps.append(waiting_ps / spare)
+        if self.units:
+            self.units.speed = 1 - ranks if ranks < 0.999 else 0
+        return min(ends_ps)
+
+    def advance(self, duration_ps: int) -> list[Action]:
+        for own, speed in zip(self._dma, self._dma_speeds, strict=True):
+            if speed:
+                left = 1 - speed * duration_ps / own[0]
+                own[:] = [each * left if own[0] * left >= 1 else 0 for each in own]
+        passed_ps = math.nextafter(self._passed_ps + self._spare * duration_ps, math.inf)
+        self._passed_ps = min(passed_ps, self._sent_ps)
+        ended = self.cpu.serve(self._cpu_speed * duration_ps)
+        while self._held and self._held[0][0] <= self._passed_ps:
+            ended.append(self._held.popleft()[1])
+        return ended

@@ -1,0 +1,153 @@
+"""The simulated machine as a whole, on which every design and every baseline runs."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from nearmem.hdl.dma.interface import COMPLETION, DESCRIPTOR
+from nearmem.hdl.pool.interface import RowFormat
+from nearmem.host_driver.blocks.base import Block, Completion, Values
+from nearmem.host_driver.blocks.dma.api import HOST, Dma, Transfer
+from nearmem.host_driver.blocks.pool.api import Job, PoolUnits, Update
+from nearmem.models.machine import Machine
+from nearmem.models.machine.dram import BURST_BYTES
+from nearmem.models.timing.dma.link import ps_per_byte
+from nearmem.models.units import PS_PER_NS, period_ps
+from nearmem.sims.system.clock import Attached, Clock
+from nearmem.sims.system.cpu import Cpu
+from nearmem.sims.system.events import Event, Part
+from nearmem.sims.system.ledger import Counts, Ledger
+from nearmem.sims.system.memory.sharing import Memory
+
+_UNIT_COUNTERS = {
+    "read_bursts": (Event.UNIT_READ_BYTE, BURST_BYTES),
+    "write_bursts": (Event.UNIT_WRITTEN_BYTE, BURST_BYTES),
+    "activates": (Event.ACTIVATE, 1),
+    "lane_cycles": (Event.LANE_CYCLE, 1),
+    "adder_wait_cycles": (Event.ADDER_WAIT_CYCLE, 1),
+    "cache_hits": (Event.UNIT_CACHE_BURST, 1),
+    "cache_fills": (Event.UNIT_CACHE_BURST, 1),
+}
+# A checkpoint from before release 0.4.0 has these counts instead of a ledger's.
+_STORED_COUNTS = {
+    "to_device_bytes": {Event.HOST_READ_BYTE: 1, Event.PCIE_IN_BYTE: 1},
+    "to_host_bytes": {Event.HOST_WRITTEN_BYTE: 1, Event.PCIE_OUT_BYTE: 1},
+    "peer_bytes": {Event.PCIE_IN_BYTE: 1, Event.PCIE_OUT_BYTE: 1},
+    "dram_reads": {Event.UNIT_READ_BYTE: BURST_BYTES},
+    "dram_writes": {Event.UNIT_WRITTEN_BYTE: BURST_BYTES},
+    "activates": {Event.ACTIVATE: 1},
+    "channel_bytes": {Event.RESULT_BYTE: 1},
+    "cache_bytes": {Event.HIT_BYTE: 1},
+}
+
+
+class System:
+    """A clock, a CPU and its memory, with a port for each block that is attached. A port enters
+    the block's work in the ledger, and gives the memory its share of it."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine, self._ledger = machine, Ledger(machine, machine.ranks)
+        self.clock = Clock(round(machine.host.reaction_ns * PS_PER_NS))
+        self._main = self._dram = Memory(self._ledger, is_dram=True)
+        if not machine.host.same_dram:
+            self._main = Memory(self._ledger, is_dram=False)
+        self.cpu = Cpu(self.clock, self._ledger, self._main, self._dram)
+        self.clock.processes += [self.cpu, *dict.fromkeys([self._dram, self._main])]
+        self._units: PoolUnits | None = None
+        self._wire_ps = ps_per_byte(machine.pcie)
+        self._job_ps: dict[int, float] = {}
+
+    def attach(self, block: Block[Values], take: Callable[[Completion[Values]], object]) -> None:
+        if isinstance(block, Dma):
+            self._ledger.devices, block.on_start = block.devices, self._start_transfer
+            self.clock.blocks.append(Attached(block, take))
+        elif isinstance(block, PoolUnits):
+            self._ledger.units, block.on_start, self._units = block.units, self._start_job, block
+            self._dram.units = Attached(block, partial(self._end_job, take))
+            self.clock.blocks.insert(0, self._dram.units)
+
+    def detach_units(self) -> None:
+        """Keeps the counts of the pooling units, which may then be closed."""
+        if self._dram.units:
+            self._ledger.counts.update(self._unit_counts())
+            self.clock.blocks.remove(self._dram.units)
+            self._units = self._dram.units = None
+
+    def ledger(self) -> Ledger:
+        """All that has been done so far."""
+        return replace(self._ledger, counts=self._ledger.counts + self._unit_counts())
+
+    def loads_ps(self) -> list[float]:
+        """For how long each part has had work so far, with the gaps that it could not avoid."""
+        busy_ps, units = self.ledger().busy_ps(), self._units
+        loads_ps = [self.cpu.threads.given_ps, self._dram.cpu.given_ps]
+        if units:
+            cycles = (units.counters(unit)["busy_cycles"] for unit in range(units.units))
+            cycle_ps, still_ps = (
+                period_ps(self.machine.pool.clock_mhz),
+                self.clock.now_ps - units.now_ps,
+            )
+            loads_ps += [each * cycle_ps + still_ps for each in cycles]
+        return loads_ps + [busy_ps.get(part, 0) for part in Part]
+
+    def counts(self) -> dict[str, int]:
+        counts = self._ledger.counts + self._unit_counts(quietly=True)
+        return {f"{event} {member}": count for (event, member), count in counts.items()}
+
+    def restore(self, account: Mapping[str, Any]) -> None:
+        ledger = self._ledger
+        ledger.counts.clear()
+        ledger.counts.subtract(self._unit_counts(quietly=True))
+        for key, count in account.get("counts", {}).items():
+            event, member = key.split()
+            ledger.add(Event(event), count, None if member == "None" else int(member))
+        if "counts" not in account:
+            for key, count in (account["traffic"] | account.get("readings", {})).items():
+                for event, factor in _STORED_COUNTS.get(key, {}).items():
+                    ledger.add(event, factor * count)
+
+    def _unit_counts(self, *, quietly: bool = False) -> Counts:
+        """Reading a register clocks the RTL. `quietly`, only what its DRAM has seen is taken."""
+        units, counts = self._units, Counter[tuple[Event, int | None]]()
+        for unit in range(units.units) if units else ():
+            assert units
+            if quietly and units.bus:
+                own = Counter(units.bus.model_counters(unit))
+                own.update(read_bursts=own["dram_reads"], write_bursts=own["dram_writes"])
+            else:
+                own = Counter(units.counters(unit))
+            for name, (event, factor) in _UNIT_COUNTERS.items():
+                counts[event, unit] += factor * own[name]
+        return counts
+
+    def _start_transfer(self, transfer: Transfer) -> None:
+        ledger, far, device = self._ledger, transfer.far, transfer.near.place
+        ways = Event.PCIE_IN_BYTE, Event.PCIE_OUT_BYTE
+        fetched_bytes = DESCRIPTOR.size_bytes
+        fetched_bytes += transfer.index_bytes * (transfer.index_address is None)
+        ledger.add(Event.PCIE_IN_BYTE, fetched_bytes, device)
+        ledger.add(Event.PCIE_OUT_BYTE, COMPLETION.size_bytes, device)
+        ledger.add(ways[transfer.is_write], far.size_bytes, device)
+        if far.place != HOST:
+            ledger.add(ways[not transfer.is_write], far.size_bytes, far.place)
+        elif size_bytes := far.size_bytes:
+            sizes = (0, size_bytes) if transfer.is_write else (size_bytes + fetched_bytes, 0)
+            links_ps = size_bytes * self._wire_ps / ledger.devices
+            self._main.add_dma(
+                transfer.is_write, self._main.stream(*sizes, far.row_bytes), links_ps
+            )
+
+    def _start_job(self, ticket: int, job: Job) -> None:
+        ledger, table, values = self._ledger, job.table, len(job.indices) * job.table.dim
+        changed = len(job.rows) * table.dim if isinstance(job, Update) else 0
+        is_scaled = job.weights is not None or table.row_format is RowFormat.INT8
+        ledger.add(Event.UNIT_ADD, values + changed)
+        ledger.add(Event.UNIT_MULTIPLY, values * is_scaled + changed)
+        ledger.add(Event.COMMAND_BYTE, job.command_bytes, table.unit)
+        ledger.add(Event.RESULT_BYTE, job.result_bytes, table.unit)
+        self._job_ps[ticket] = self._dram.start_job(job.command_bytes, job.result_bytes)
+
+    def _end_job(self, take: Callable[[Completion[Any]], object], done: Completion[Any]) -> None:
+        self._dram.end_job(self._job_ps.pop(done.ticket), partial(take, done))
