@@ -1,8 +1,10 @@
 """A long run's state on disk, from which it can go on."""
 
+import hashlib
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 from nearmem.host_driver.files import write_arrays
 from nearmem.models.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = "checkpoint.json"
 
 
@@ -24,13 +26,16 @@ class Saved(NamedTuple):
 class Checkpoint:
     """One file, replaced atomically. With no `path`, nothing is kept.
 
-    `identity` holds, as JSON, all that decides the outcome: the settings, and a fingerprint of
-    the data. A file with another identity is refused.
+    `about` says in JSON's types which run this is, and goes into the file's header. `is_foreign`
+    says that another version of nearmem has made some of the run's steps.
     """
 
-    def __init__(self, path: Path | None = None, identity: Mapping[str, Any] | None = None) -> None:
-        self.path = path
-        self._identity = json.loads(json.dumps(identity or {}, default=str))
+    def __init__(
+        self, path: Path | None = None, about: Mapping[str, Any] = {}, *, is_foreign: bool = False
+    ) -> None:
+        self.path, self._about, self.is_foreign = path, about, is_foreign
+        self.is_sealed = False
+        """Whether the arrays that `load` gave were checked against a hash. Format 1 has none."""
         self._next_s = 0.0
 
     def is_due(self) -> bool:
@@ -41,7 +46,9 @@ class Checkpoint:
         if self.path is None:
             return
         start_s = time.monotonic()
-        header = json.dumps({"format": FORMAT, "identity": self._identity, "state": state})
+        header = json.dumps(
+            {**self._about, "format": FORMAT, "seal": _seal(arrays), "state": state}
+        )
         write_arrays(self.path, {**arrays, _HEADER: np.frombuffer(header.encode(), np.uint8)})
         self._next_s = start_s + 21 * (time.monotonic() - start_s)
 
@@ -49,29 +56,44 @@ class Checkpoint:
         """What was last saved, or None if nothing was."""
         if self.path is None or not self.path.exists():
             return None
-        try:
-            with self.path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                if stored.zip.testzip():
-                    raise ValueError
-                arrays = dict(stored)
-            header = json.loads(arrays.pop(_HEADER).tobytes())
-            version, identity, state = header["format"], header["identity"], header["state"]
-        except Exception:  # zipfile and its decompressors each have their own for damage
-            raise InputError(
-                f"{self.path}: damaged, or no checkpoint; delete it to start over"
-            ) from None
-        if version != FORMAT:
-            raise InputError(f"{self.path}: format {version!r}, but this nearmem reads {FORMAT}")
-        if changes := differences(identity, self._identity):
-            raise InputError(f"{self.path} is from another run: {'; '.join(changes[:5])}")
-        return Saved(state, arrays)
+        header = read_header(self.path)
+        with _opened(self.path) as stored:
+            arrays = {name: stored[name] for name in stored if name != _HEADER}
+            self.is_sealed = header["format"] > 1
+            if stored.zip.testzip() or (self.is_sealed and header["seal"] != _seal(arrays)):
+                raise ValueError
+            return Saved(header["state"], arrays)
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    with _opened(path) as stored:
+        header: dict[str, Any] = json.loads(stored[_HEADER].tobytes())
+        version = header["format"]
+    if version not in range(1, FORMAT + 1):
+        raise InputError(f"{path}: format {version!r}, but this nearmem reads up to {FORMAT}")
+    return header
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+            yield stored
+    except MemoryError:
+        raise
+    except Exception:  # zipfile and its decompressors each have their own for damage
+        raise InputError(f"{path}: damaged, or no checkpoint; delete it to start over") from None
+
+
+def _seal(arrays: Mapping[str, NDArray[Any]]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(np.ascontiguousarray(arrays[name]).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
-    """A phrase for each key that differs.
-
-    A key that only one side has was added by a later release, and does not count.
-    """
+    """A phrase for each key that both sides have, and in which they differ."""
     found = []
     for key in sorted(old.keys() & new.keys()):
         if isinstance(old[key], dict) and isinstance(new[key], dict):

@@ -7,7 +7,7 @@ from typing import Any
 
 from nearmem.host_driver import progress
 from nearmem.host_driver.cache import cached
-from nearmem.sims.identity import identity
+from nearmem.sims.identity import simulator
 from nearmem.sims.setup import Stopwatch
 
 
@@ -19,5 +19,5 @@ def fitted(block: str, inputs: Iterable[str], measure: Callable[[], Any]) -> Any
             (folder / "fit.json").write_text(json.dumps(measure()))
 
     with Stopwatch.paused():
-        folder = cached(f"{block}-fit", [json.dumps(identity({"inputs": list(inputs)}))], build)
+        folder = cached(f"{block}-fit", [simulator(), *inputs], build)
         return json.loads((folder / "fit.json").read_text())

@@ -13,6 +13,8 @@ from nearmem.host_driver.timeline import Timeline
 from nearmem.models.reference.comparison import Arrays
 
 SCHEMA = 1
+RESUMED_FROM = "resumed_from"
+"""In `versions`: the other versions of nearmem whose checkpoints the runs went on from."""
 
 
 @dataclass(kw_only=True)

@@ -1,20 +1,18 @@
 """What every experiment is told, besides its own job."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from nearmem.host_driver import progress
-from nearmem.host_driver.checkpoint import Checkpoint
 from nearmem.models import arguments
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine
 from nearmem.models.machine.files import MachineSource, load_machine
 from nearmem.models.settings import SWITCH, Checked, Kind, built, like, one_of, read_whole, setting
-from nearmem.sims.identity import identity
+from nearmem.sims.checkpoints.folder import Checkpoints
 from nearmem.sims.native.options import NativeOptions
 
 ENGINES = ("rtl", "model", "board")
@@ -45,8 +43,8 @@ class Setup(Simulation):
     seed: int = like(Simulation, "seed")
     timing_only: bool = setting(False, SWITCH, "with --engine model: skip the values")
     port: str | None = setting(None, Kind("DEVICE"), "with --engine board: its serial device")
-    checkpoints: Path | None = None
-    """The folder in which runs keep checkpoints. A run goes on from one that it finds there."""
+    checkpoints: Checkpoints | None = None
+    """Where runs keep checkpoints. A run goes on from one that it finds there."""
     native: NativeOptions = field(default_factory=NativeOptions)
 
     def __post_init__(self) -> None:
@@ -77,26 +75,10 @@ class Setup(Simulation):
 
     def config(self, **job: Any) -> dict[str, Any]:
         """A result's `config`, given the experiment's own settings."""
-        common = {"engine": self.engine, "seed": self.seed, "timing_only": self.timing_only}
-        return {**job, **common, "machine": self.machine.model_dump()}
+        return self.with_common(job) | {"machine": self.machine.model_dump()}
 
-    def checkpoint(
-        self,
-        run: str,
-        job: Mapping[str, Any],
-        *,
-        code: Iterable[object] = (),
-        files: Mapping[str, Path] = {},
-    ) -> Checkpoint:
-        """`job` is the run's own settings, with a fingerprint of its data.
-
-        `code` holds the run's classes, such as its policy, and `files` what else it reads; see
-        `identity`.
-        """
-        if self.checkpoints is None:
-            return Checkpoint()
-        path = self.checkpoints / f"{run}.checkpoint"
-        return Checkpoint(path, identity(self.config(**job), files=files, code=code))
+    def with_common(self, job: Mapping[str, Any]) -> dict[str, Any]:
+        return {**job, "engine": self.engine, "seed": self.seed, "timing_only": self.timing_only}
 
     def announce(self, run: str, estimate_s: float, model_estimate_s: float = 0) -> None:
         """Warns of a long run before it starts. The estimates are of wall time, by engine."""

@@ -20,7 +20,7 @@ from nearmem.models.text import read_text
 from nearmem.sims.report import PAGE, write_report
 from nearmem.sims.report.perfetto import trace_events
 from nearmem.sims.report.spreadsheets import csv_text
-from nearmem.sims.result import SCHEMA, Result
+from nearmem.sims.result import RESUMED_FROM, SCHEMA, Result
 
 RESULT = "result.json"
 _SWEEP = "sweep.json"
@@ -88,8 +88,11 @@ def save_result(result: Result, folder: Path, *, resume: bool = False) -> None:
 
 def _require_same_run(old: dict[str, Any], new: dict[str, Any], folder: Path) -> None:
     def identity(document: dict[str, Any]) -> dict[str, Any]:
-        digests = [run.get("digest") for run in document.get("runs", ())]
-        return {**document["config"], "command": document["command"], "digests": digests}
+        runs = document["runs"]
+        found = {"command": document["command"], "runs": [run["name"] for run in runs]}
+        if RESUMED_FROM in new["versions"]:  # the checkpoints have been compared instead
+            return found
+        return {**document["config"], **found, "digests": [run.get("digest") for run in runs]}
 
     if changes := differences(identity(old), identity(new)):
         raise InputError(f"not saved: {folder} holds another run's result: {changes[0]}")

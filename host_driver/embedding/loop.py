@@ -15,7 +15,7 @@ from nearmem.models.errors import MismatchError
 from nearmem.models.learners import LEARNERS
 from nearmem.models.learners.base import Batch, Learner, StepGradients
 from nearmem.models.reference.comparison import Arrays, require_same_bits
-from nearmem.models.reference.training import Trained
+from nearmem.models.reference.training import Trained, UnitOrder
 from nearmem.models.timing.dma.device import compute_ps
 
 _KEYS_PER_CHECKPOINT = 2**20
@@ -44,7 +44,7 @@ class Loop:
         """Goes on from `checkpoint` if that holds one. Calls `advance` with the steps done."""
         checkpoint, trainer, steps = checkpoint or Checkpoint(), self._trainer, self._learner.steps
         if saved := checkpoint.load():
-            self._resume(saved)
+            self._resume(saved, checkpoint)
         else:
             trainer.start()
         advance(first := trainer.step)
@@ -104,13 +104,13 @@ class Loop:
         state = {"steps": trainer.step, "record": record, "rehearsed": rehearsed}
         checkpoint.save(state, arrays | trainer.store.state())
 
-    def _resume(self, saved: Saved) -> None:
+    def _resume(self, saved: Saved, checkpoint: Checkpoint) -> None:
         trainer, learner = self._trainer, self._learner
         state, arrays = saved if "rehearsed" in saved.state else _upgraded(saved, learner)
         first, rehearsed, trained = state["steps"], state["rehearsed"], None
         if trainer.training.values:
             trained = Trained(*(arrays[name] for name in Trained._fields))
-            self._catch_up(trained, first, rehearsed, arrays)
+            self._catch_up(trained, first, rehearsed, arrays, checkpoint)
         trainer.start(trained, first - rehearsed)
         trainer.store.restore(arrays)
         for _ in range(rehearsed):
@@ -118,16 +118,17 @@ class Loop:
         trainer.host.restore(state["record"])
         self.history.restore(state["record"])
 
-    def _catch_up(self, trained: Trained, first: int, kept: int, arrays: Arrays) -> None:
+    def _catch_up(
+        self, trained: Trained, first: int, kept: int, arrays: Arrays, checkpoint: Checkpoint
+    ) -> None:
         """Takes the reference through the steps before a checkpoint. That verifies the checkpoint,
         and brings a learner's own state up to date. The last `kept` steps' batches are kept."""
         learner, reference = self._learner, self._trainer.reference
         assert reference
         reference.restore(arrays)
-        # The first release may have placed pooled tables otherwise, which changes their last bits.
-        may_differ = not arrays.get("splits_bags", True)
         is_built_in = type(learner) in LEARNERS.values()
         if self._trainer.verifies or not is_built_in:
+            initial = reference.trained(trained.keys)
             coming, done = deque[Sequence[Batch]](), deque[Sequence[Batch]](maxlen=kept)
             for number in range(first):
                 end = min(number + self._tuning.lookahead, learner.steps)
@@ -136,10 +137,16 @@ class Loop:
                 delivery = Delivery(reference.read(batches), [reference.dense] * len(batches))
                 reference.write(batches, self._compute(number, batches, delivery)[1], number)
             self._drawn = deque([*done, *coming])
+            expected = reference.trained(trained.keys)
             try:
-                expected = reference.trained(trained.keys)._asdict()
-                require_same_bits("the checkpoint", trained._asdict(), expected)
+                require_same_bits("the checkpoint", trained._asdict(), expected._asdict())
             except MismatchError:
+                # Another version may have placed pooled tables otherwise, which changes their
+                # last bits. Without a seal, only the size of the difference tells that from damage.
+                may_differ = checkpoint.is_foreign and (
+                    checkpoint.is_sealed
+                    or (isinstance(reference, UnitOrder) and _is_near(trained, expected, initial))
+                )
                 if is_built_in and not may_differ:
                     raise
                 progress.note(
@@ -147,6 +154,16 @@ class Loop:
                     "checkpoint's tables, and only the steps from there on are verified."
                 )
         reference.load(trained)
+
+
+def _is_near(stored: Trained, expected: Trained, initial: Trained) -> bool:
+    """Training can amplify a rounding error, but hardly beyond the distance that it has covered."""
+    arrays = (each._asdict().values() for each in (stored, expected, initial))
+    return all(
+        own.shape == theirs.shape
+        and np.allclose(own, theirs, 0, np.abs(theirs - first).max(initial=0) / 2)
+        for own, theirs, first in zip(*arrays, strict=True)
+    )
 
 
 def _upgraded(saved: Saved, learner: Learner) -> Saved:

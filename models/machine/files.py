@@ -48,6 +48,13 @@ class _Layer(NamedTuple):
     """The file, if it does not state its format."""
 
 
+class Named(NamedTuple):
+    """What a user has said about a machine: presets, and then keys. It holds none of our values."""
+
+    presets: list[str]
+    keys: dict[str, object]
+
+
 def presets() -> dict[str, str]:
     """Each preset's name, and the line that describes it."""
     return {
@@ -88,6 +95,24 @@ def load_machine(
     if first.unversioned:
         _name_the_start(first.unversioned)
     return machine
+
+
+def named_by(source: str | None, settings: Iterable[str]) -> Named:
+    """What `--machine` and `--set` name. A file counts by its keys, and by the preset that it
+    extends or that its format starts from."""
+    names, keys, starts = list[str](), dict[str, object](), list[str]()
+    for path in machine_files(source) if source else ():
+        *ours, last = layers = _from_file(path)
+        if path.parent == _PRESETS:
+            names, ours, last = [*names, path.stem], layers, _Layer([])
+        elif ours:
+            names.append(str(read_toml(path).values["extends"]).lower())
+        starts += [each.start * (each is last) for each in layers if each.start]
+        replaced = {each.key for layer in ours for each in layer.settings}
+        keys = {key: value for key, value in keys.items() if key not in replaced}
+        keys |= {each.key: each.value for each in last.settings}
+    keys |= {each.key.lower(): each.value for each in _parse(settings)}
+    return Named([*filter(None, starts[:1]), *names], keys)
 
 
 def machine_files(source: str | os.PathLike[str]) -> list[Path]:

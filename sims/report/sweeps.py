@@ -31,6 +31,8 @@ class _Row:
 
     settings: Mapping[str, Any]
     run: RunJson
+    version: str = ""
+    """The version of nearmem that ran it, if the points differ in that."""
 
     @cached_property
     def numbers(self) -> dict[str, float]:
@@ -49,7 +51,8 @@ class _Row:
         return [f"{axis} {quantity(axis, self.settings[axis])}" for axis in axes]
 
     def name(self, *axes: str) -> str:
-        return ", ".join([self.run["name"], *self.place(*axes)])
+        """Two versions' rows differ in name, so that no curve or heat map joins them."""
+        return ", ".join(filter(None, [self.run["name"], *self.place(*axes), self.version]))
 
 
 class Sweep:
@@ -64,7 +67,11 @@ class Sweep:
             if len(values) > 1
         }
         self._rows = [
-            _Row({name: _hashable(point["values"].get(name)) for name in self._axes}, run)
+            _Row(
+                {name: _hashable(point["values"].get(name)) for name in self._axes},
+                run,
+                str(point.get("version", "")),
+            )
             for point in self._points
             for run in (point.get("result") or {}).get("runs", ())
         ]
@@ -72,6 +79,7 @@ class Sweep:
         self._columns: list[str] = config.get("plot") or ["time_s", *metrics]
         self._choose: list[str] = config.get("choose") or []
         self._results = [point["result"] for point in self._points if point.get("result")]
+        self._versions = Counter(str(each["version"]) for each in self._points if "version" in each)
 
     def opening(self) -> dict[str, str]:
         lines = {"Data": str(self._source)} | opening([each["config"] for each in self._results])
@@ -102,7 +110,7 @@ class Sweep:
         return list({run["name"]: run for run in runs}.values())
 
     def verdict(self) -> str:
-        return " ".join([self._counts(), *self._range(), *self._absent_columns()])
+        return " ".join([self._counts(), *self._mixture(), *self._range(), *self._absent_columns()])
 
     def plots(self) -> Iterator[Plot]:
         yield from self._winner_map()
@@ -115,9 +123,11 @@ class Sweep:
             [quantity(name, value) for name, value in row.settings.items()]
             + [row.run["name"]]
             + [quantity(_key(column), row.numbers.get(column)) for column in self._columns]
+            + [row.version] * bool(self._versions)
             for row in self._rows
         ]
         header = [*self._axes, "run", *(label(_key(column)) for column in self._columns)]
+        header += ["version"] * bool(self._versions)
         failures = [[_name(point), point["error"]] for point in self._points if point.get("error")]
         found = [
             TextTable("Failed points", ["point", "error"], failures),
@@ -143,6 +153,16 @@ class Sweep:
         if verified := sum(bool(row.run.get("verified")) for row in self._rows):
             text += f"; {verified:,} of their {len(self._rows):,} runs were verified bit for bit"
         return f"{text}."
+
+    def _mixture(self) -> Iterator[str]:
+        if self._versions:
+            shares = " and ".join(
+                f"{count:,} from {name}" for name, count in self._versions.items()
+            )
+            yield (
+                f"The points come from {len(self._versions)} versions of nearmem, whose figures "
+                f"may differ: {shares}. A new --out would run them all under one."
+            )
 
     def _range(self) -> Iterator[str]:
         column = self._columns[0]
@@ -209,6 +229,7 @@ class Sweep:
             f"The fastest design, and how many times faster it is than {designs[0]}\n"
             "* Too close to call: the colour is that of the legend's first design among the tied"
         )
+        title += "\nThe points come from several versions of nearmem" * bool(self._versions)
         settings = {key: self._axes[key] for key in (x_key, y_key)}
         yield plots.winner_map(title, settings, designs, panels)
 

@@ -113,14 +113,14 @@ def run_all(
     keep: Callable[[str, Outcome], None],
 ) -> None:
     """Calls `keep` for each task as it ends. Dask runs a task again if its worker dies."""
-    waiting, idle = list(tasks)[::-1], False
+    waiting, said = list(tasks)[::-1], ""
     running: dict[Future[Outcome], str] = {}
     try:
         while waiting or running:
-            threads = _threads(client)
-            if not threads and not idle and client.cluster is None:
-                progress.note("The scheduler has no workers; waiting for one to join.")
-            idle = not threads
+            threads, trouble = _capacity(client)
+            if trouble and trouble != said:
+                progress.note(trouble)
+            said = trouble
             # A task for each thread: one that queued behind a crashing point would share its
             # blame. With no thread, one task shows an adaptive cluster that there is work.
             while waiting and len(running) < max(1, threads):
@@ -134,10 +134,33 @@ def run_all(
         raise
 
 
-def _threads(client: Client) -> int:
+def _capacity(client: Client) -> tuple[int, str]:
+    """The threads that take tasks, and a sentence if there is a reason why others do not."""
+    workers = _workers(client)
+    threads = sum(count for count, is_paused in workers if not is_paused)
+    if paused := sum(is_paused for _, is_paused in workers):
+        return threads, (
+            f"Dask has paused {paused} of {len(workers)} workers for lack of memory, so "
+            f"{'the sweep is slower' if threads else 'no further point can start'}. If that lasts, "
+            "restart them with a higher --memory-limit; the finished points are kept."
+        )
+    is_empty = not workers and client.cluster is None
+    return threads, "The scheduler has no workers; waiting for one to join." * is_empty
+
+
+def _workers(client: Client) -> list[tuple[int, bool]]:
+    """Each worker's threads, and whether it has paused."""
     if client.status == "running":
         with suppress(OSError, AttributeError, CancelledError):
-            return sum(client.nthreads().values())
+            # `scheduler_info` lists only some of the workers, by an argument that an older Dask
+            # lacks. A lambda is sent whole, so the scheduler need not have nearmem.
+            found: list[tuple[int, bool]] = client.run_on_scheduler(
+                lambda dask_scheduler: [
+                    (each.nthreads, each.status.name == "paused")
+                    for each in dask_scheduler.workers.values()
+                ]
+            )
+            return found
     raise _lost()
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,10 @@ from nearmem.host_driver import progress
 from nearmem.host_driver.checkpoint import differences
 from nearmem.host_driver.files import write_text
 from nearmem.models.errors import InputError
-from nearmem.sims.identity import file_digests, identity
+from nearmem.sims.identity import file_digests, simulator, stored_version
 from nearmem.sims.result import SCHEMA
 from nearmem.sims.store import load_result
-from nearmem.sims.sweep.spec import Point, Setting, Spec
+from nearmem.sims.sweep.spec import STARTS, Point, Setting, Spec
 from nearmem.sims.sweep.table import tidy_csv
 from nearmem.sims.sweep.task import OUTSIDE, Outcome
 
@@ -32,17 +32,18 @@ class SweepFolder:
         self.path = path
         self._spec = spec
         self._keyed: list[tuple[str, Point]] = []
-        self._identities: dict[str, dict[str, Any]] = {}
+        self._digests: dict[str, dict[str, str]] = {}
+        self._versions: dict[str, str] = {}
         self._files: dict[str, Mapping[str, Path]] = {}
         digests: dict[str, str] = {}
-        known: dict[tuple[str, ...], dict[str, Any]] = {}
+        known: dict[tuple[str, ...], dict[str, str]] = {}
         for point in spec.points():
             files = files_of(point)
             if (names := tuple(files)) not in known:
-                known[names] = identity({}, files=files)
-            digests |= known[names]["files"]
+                known[names] = file_digests(files)
+            digests |= known[names]
             self._keyed.append((key := _key(point, digests), point))
-            self._identities[key], self._files[key] = known[names], files
+            self._digests[key], self._files[key] = known[names], files
         self._config = spec.config() | {"files": dict(sorted(digests.items()))}
         self.points: dict[str, Point] = dict(self._keyed)
         self.outcomes: dict[str, Outcome] = {}
@@ -70,24 +71,27 @@ class SweepFolder:
 
     def require_unchanged_files(self, key: str) -> None:
         """Refuses a point's result if one of its files was edited after the sweep began."""
-        if changes := differences(self._identities[key]["files"], file_digests(self._files[key])):
+        if changes := differences(self._digests[key], file_digests(self._files[key])):
             raise InputError(
                 f"{changes[0].partition(' was ')[0]} changed while the sweep ran; "
                 "undo that to go on, or choose another --out"
             )
 
     def keep(self, key: str, outcome: Outcome) -> None:
-        point = {"argv": self.points[key].argv(), "identity": self._identities[key]}
+        identity = {"files": self._digests[key], "simulator": simulator()}
+        point = {"argv": self.points[key].argv(), "format": self._spec.format, "identity": identity}
         record = {"schema": SCHEMA, **point, **outcome._asdict()}
         write_text(self._file(key), json.dumps(record, indent=1) + "\n")
-        self.outcomes[key] = outcome
+        self.outcomes[key], self._versions[key] = outcome, simulator()
 
     def summarise(self) -> dict[str, Any]:
         """Writes sweep.json, which it returns, and sweep.csv."""
-        points = []
+        points, done = [], self.points.keys() - self.missing()
+        is_mixed = len({self._versions[key] for key in done}) > 1
         for key, point in self._keyed:
             result, error, _ = self.outcomes.get(key, Outcome())
-            points.append({"values": point.values, "result": result, "error": error})
+            mark = {"version": self._versions[key]} if is_mixed and result else {}
+            points.append({"values": point.values, **mark, "result": result, "error": error})
         document = {
             "schema": SCHEMA,
             "command": "sweep",
@@ -112,15 +116,17 @@ class SweepFolder:
         if version != SCHEMA:
             raise InputError(f"{self._file(key)}: schema {version!r}; this nearmem reads {SCHEMA}")
         # The first release stored no identity with a point. Its points are taken as they are.
-        changes = differences(record.get("identity") or {}, self._identities[key])
+        identity = record.get("identity") or {}
+        changes = differences(identity.get("files", {}), self._digests[key])
         if changes := changes or _changed_outside(outcome):
             self.stale.append(changes[0])
             return None
+        self._versions[key] = stored_version(identity)
         return outcome
 
     def _files_of_stored_points(self) -> set[str]:
         stored = (key for key in self.points if self._file(key).exists())
-        return {name for key in stored for name in self._identities[key]["files"]}
+        return {name for key in stored for name in self._digests[key]}
 
     def _require_same_sweep(self) -> None:
         if not (self.path / "sweep.json").exists():
@@ -144,6 +150,16 @@ class SweepFolder:
             _shared(old, stored["axes"], new), _shared(new, self._spec.axes, old)
         ):
             raise InputError(f"{self.path} holds another sweep: {changes[0]}; choose another --out")
+
+
+def as_begun(spec: Spec, path: Path) -> Spec:
+    """`spec` with the format, and so the default machine, of the finished points in `path`."""
+    for file in path.glob("points/*.json"):
+        with suppress(OSError, ValueError, KeyError, TypeError):  # a damaged point runs again
+            record = json.loads(file.read_bytes())
+            if record["result"] and (version := record.get("format", 1)) in STARTS:
+                return replace(spec, format=version)
+    return spec
 
 
 def _changed_outside(outcome: Outcome) -> list[str]:

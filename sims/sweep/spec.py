@@ -13,7 +13,9 @@ from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine
 from nearmem.models.text import TomlFile, flattened, read_toml, unknown
 
-FORMAT = 1
+FORMAT = 2
+STARTS = {1: "recnmp", 2: "default"}
+"""For each format, the preset that gives the machine keys that the spec does not."""
 MOST_POINTS = 10_000
 _KEYS = ("command", "input", "plot", "choose", "options", "grid", "cases")
 PROGRAM, BUILD, FOLDER = PROGRAM_KEYS = ("program", "build", "folder")
@@ -93,11 +95,12 @@ class Spec:
     """The axes that, with the runs, make the designs of a map of the fastest."""
     variables: set[str]
     """The names that only fill a `{placeholder}`: the command takes no such option."""
+    format: int = FORMAT
 
     def config(self) -> dict[str, Any]:
         parts = {"options": self.options, "cases": self.cases, "plot": self.plot}
         chosen = {"choose": self.choose} if self.choose else {}
-        return {"format": FORMAT, "command": self.command, **parts, **chosen}
+        return {"format": self.format, "command": self.command, **parts, **chosen}
 
     def points(self) -> list[Point]:
         """The last axis changes fastest."""
@@ -124,7 +127,7 @@ class Spec:
 def read_spec(path: Path, options_of: Callable[[str], Collection[str]]) -> Spec:
     """`options_of` names a command's options, without their dashes, or raises InputError."""
     file = read_toml(path)
-    file.take_format(FORMAT)
+    version = file.take_format(FORMAT) or FORMAT
     for key in file.values:
         if key not in _KEYS + PROGRAM_KEYS:
             raise InputError(f"{file.at(key)}: {unknown('key', key, _KEYS + PROGRAM_KEYS)}")
@@ -140,9 +143,8 @@ def read_spec(path: Path, options_of: Callable[[str], Collection[str]]) -> Spec:
             raise InputError(f"{file.at(key)}: {command} takes no `{key}`; did you mean {own}?")
         if key in file.values:
             options[key] = _checked(file, key, file.values[key])
-    spec = Spec(
-        path, command, options, *_axes(file, names), plot, choose, placeholders - {*accepted}
-    )
+    variables = placeholders - {*accepted}
+    spec = Spec(path, command, options, *_axes(file, names), plot, choose, variables, version)
     _require_clear_names(spec, placeholders)
     if PROGRAM in accepted:
         _require_commands(spec)

@@ -8,7 +8,7 @@ from nearmem.sims.report.spreadsheets import csv_text
 _RUN_KEYS = ("engine", "verified", "time_s", "link_bytes", "energy_j")
 _GROUPS = ("metrics", "breakdown_s", "energy_parts_j", "counters")
 _LAST_KEYS = ("rtl_cycles", "wall_s", "digest")
-_OWN_COLUMNS = {"run", "error", *_RUN_KEYS, *_LAST_KEYS} - {"engine"}
+_OWN_COLUMNS = {"run", "error", "version", *_RUN_KEYS, *_LAST_KEYS} - {"engine"}
 
 
 def tidy_csv(points: Sequence[Mapping[str, Any]]) -> str:
@@ -23,6 +23,8 @@ def _rows(point: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         f"grid.{name}" if name in _OWN_COLUMNS else name: value
         for name, value in point["values"].items()
     }
+    if "version" in point:
+        values["version"] = point["version"]
     if point["error"]:
         yield values | {"run": None, "error": point["error"]}
     for run in (point["result"] or {}).get("runs", ()):

@@ -36,7 +36,7 @@ def run_point(
     point: Point,
     places: Mapping[str, str],
     shipment: str | None,
-    expected: Mapping[str, str],
+    expected: str,
 ) -> Outcome:
     """`places` are absolute, or else below this worker's folder for the `shipment`.
 

@@ -3,31 +3,28 @@ import pytest
 
 from nearmem.host_driver import checkpoint
 from nearmem.host_driver.checkpoint import Checkpoint
+from nearmem.host_driver.files import write_arrays
 from nearmem.models.errors import InputError
-
-IDENTITY = {"data": "abc", "machine": {"dpu": {"multiplier": 8}}}
 
 
 @pytest.fixture
 def path(tmp_path):
-    Checkpoint(tmp_path / "run", IDENTITY).save({"epoch": 3}, {"w": np.arange(50)})
+    Checkpoint(tmp_path / "run", {"data": "abc"}).save({"epoch": 3}, {"w": np.arange(50)})
     return tmp_path / "run"
 
 
-def test_a_key_that_a_later_release_adds_does_not_count(path):
-    state, arrays = Checkpoint(path, {**IDENTITY, "new": 1}).load()
-    assert (state, arrays["w"].tolist()) == ({"epoch": 3}, list(range(50)))
-
-
-def test_another_run_is_refused_with_what_differs(path):
-    with pytest.raises(InputError, match=r"machine\.dpu\.multiplier was 8, and is now 32"):
-        Checkpoint(path, {**IDENTITY, "machine": {"dpu": {"multiplier": 32}}}).load()
-
-
 def test_a_later_format_is_refused(path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "FORMAT", 0)
-    with pytest.raises(InputError, match="format 1, but this nearmem reads 0"):
-        Checkpoint(path, IDENTITY).load()
+    monkeypatch.setattr(checkpoint, "FORMAT", 1)
+    with pytest.raises(InputError, match="format 2, but this nearmem reads up to 1"):
+        Checkpoint(path).load()
+
+
+def test_a_changed_array_in_a_sound_archive_is_refused(path):
+    with np.load(path) as stored:
+        arrays = dict(stored)
+    write_arrays(path, arrays | {"w": arrays["w"] ^ 1})
+    with pytest.raises(InputError, match="damaged"):
+        Checkpoint(path).load()
 
 
 def test_damage_anywhere_is_refused_or_harmless(path):
@@ -39,7 +36,7 @@ def test_damage_anywhere_is_refused_or_harmless(path):
     for damaged in cut + flipped:
         path.write_bytes(damaged)
         try:
-            state, arrays = Checkpoint(path, IDENTITY).load()
+            state, arrays = Checkpoint(path).load()
         except InputError as error:
             assert "damaged" in str(error)
         else:

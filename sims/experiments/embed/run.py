@@ -67,7 +67,12 @@ def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None
         "optimizer": optimizer.name,
         **asdict(settings.tuning),
     }
-    identity = {**job, "data": job_fingerprint(learner, data, test)} if setup.checkpoints else job
+    if checkpoints := setup.checkpoints:
+        kept = checkpoints.with_stored_defaults([each.name for each in made], settings, job)
+        if kept != settings:
+            return run_embed(data, kept, given, test)
+        fingerprint = job_fingerprint(learner, data, test)
+        shared = setup.with_common({**job, "data": fingerprint, "ranks": ranks})
     setup.announce("embed", *(learner.steps * each for each in _step_estimates_s(stores, made)))
     runs, remarks = [], summary.idle_options(settings, made, setup)
     for variant in made:
@@ -76,9 +81,12 @@ def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None
                 Run(name=variant.name, engine=setup.engine, time_s=None, not_run=misfits[variant])
             )
             continue
-        memory = f"{variant.memory} of {ranks} ranks" if variant.is_pooled else "plain"
-        code = variant.policy, type(learner), optimizer
-        checkpoint = given.checkpoint(variant.name, {**identity, "host_memory": memory}, code=code)
+        checkpoint = Checkpoint()
+        if checkpoints:
+            memory = f"{variant.memory} of {ranks} ranks" if variant.is_pooled else "plain"
+            code = variant.policy, type(learner), optimizer
+            identity = shared | {"host_memory": memory}
+            checkpoint = checkpoints.open(variant.name, identity, settings, code)
         # A user's learner may keep state, which must not carry over from one run to the next.
         own = learner if type(learner) in LEARNERS.values() else new_learner()
         runs.append(_run(stores, variant, own, checkpoint, remarks))

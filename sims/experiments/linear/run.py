@@ -13,7 +13,7 @@ from nearmem.host_driver import progress
 from nearmem.host_driver.blocks.dpu.api import Account, Dpus
 from nearmem.host_driver.checkpoint import Checkpoint
 from nearmem.host_driver.data.types import Labelled, fingerprint
-from nearmem.host_driver.linear.algorithms import LinearAlgorithm, MaSgd, State
+from nearmem.host_driver.linear.algorithms import LinearAlgorithm, State
 from nearmem.host_driver.linear.formats import Array, to_fixed, to_real
 from nearmem.host_driver.linear.job import (
     Job,
@@ -32,6 +32,7 @@ from nearmem.models.units import seconds
 from nearmem.sims.blocks.dpu.cluster.block import SpreadDpus, live_workers
 from nearmem.sims.blocks.dpu.model.block import ComputingDpus, TimedDpus
 from nearmem.sims.blocks.dpu.model.fit import fitted_clock, unchecked
+from nearmem.sims.checkpoints.folder import Checkpoints
 from nearmem.sims.experiments.linear import summary as findings
 from nearmem.sims.experiments.linear.costs import add_costs, rough_step_cycles
 from nearmem.sims.experiments.linear.quality import (
@@ -145,7 +146,7 @@ class _Training:
         if not setup.timing_only:
             require_host_memory(self.job)
             if setup.checkpoints:
-                self._checkpoint = self._own_checkpoint(settings)
+                self._checkpoint = self._own_checkpoint(setup.checkpoints, settings)
         self._saved = self._checkpoint.load()
         self._history: list[Point] = []
         self.within_epochs: list[Point] = []
@@ -188,22 +189,19 @@ class _Training:
         add_costs(run, job, self._data.samples.summary, setup.machine)
         return run
 
-    def _own_checkpoint(self, settings: Settings) -> Checkpoint:
-        algorithm, plan = self.job.algorithm, self.job.plan
-        # The first release's checkpoints have no keys for the shards and the local steps. A key
-        # that only one side has is not compared, so both also show in keys that they do have.
-        data = fingerprint(self._data.source) + ", sorted" * (settings.shards == "sorted")
-        is_local = isinstance(algorithm, MaSgd) and plan.local_steps > 1
-        code = f"{plan.local_steps} local steps" if is_local else None
-        job = {
-            **asdict(plan),
-            "data": data,
-            "scale": settings.scale,
+    def _own_checkpoint(self, checkpoints: Checkpoints, settings: Settings) -> Checkpoint:
+        algorithm, plan, setup = self.job.algorithm, self.job.plan, self._setup
+        job = asdict(plan) | {
+            "rate": plan.rates[0],
             "tasklets": self.job.layout.kernel.tasklets,
-            "epochs": settings.epochs,
-            "code": code if is_built_in(algorithm) else type(algorithm).__module__,
+            **{name: getattr(settings, name) for name in ("scale", "epochs", "shards")},
+            "code": None if is_built_in(algorithm) else type(algorithm).__module__,
         }
-        return self._setup.checkpoint(algorithm.name, job, code=[algorithm])
+        if (kept := checkpoints.with_stored_defaults([algorithm.name], settings, job)) != settings:
+            self.job = prepare(algorithm, kept, self._data.samples, setup.machine.dpu, setup.seed)
+            return self._own_checkpoint(checkpoints, kept)
+        job = setup.with_common(job) | {"data": fingerprint(self._data.source)}
+        return checkpoints.open(algorithm.name, job, settings, [algorithm])
 
     def _train(self, dpus: Dpus) -> State:
         job, epochs = self.job, len(self.job.plan.rates)

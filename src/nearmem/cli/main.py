@@ -80,13 +80,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def simulate(argv: Sequence[str]) -> "Result":
-    """The result of a command line, without printing or saving it."""
+def simulate(argv: Sequence[str], start: str = "default") -> "Result":
+    """The result of a command line, without printing or saving it. `start` is `load_machine`'s."""
     from nearmem.cli import running
 
     module, args = _parse(argv)
     if not hasattr(module, "simulate"):
         raise InputError(f"`nearmem {argv[0]}` simulates nothing")
+    args.start = start
     return running.simulate(module, args)
 
 

@@ -9,6 +9,7 @@ from nearmem.cli.values import whole
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine, load_machine
 from nearmem.models.settings import built, declared, one_of
+from nearmem.sims.checkpoints.folder import Checkpoints
 from nearmem.sims.native.options import NativeOptions, Waves
 from nearmem.sims.setup import Setup, Simulation
 
@@ -26,6 +27,7 @@ def add_machine_options(parser: ArgumentParser, default: str | None = None) -> N
 
 
 def add_set_option(parser: ArgumentParser | _ArgumentGroup) -> None:
+    parser.set_defaults(start="default")  # a sweep of format 1 has another
     parser.add_argument(
         "--set",
         action="append",
@@ -36,7 +38,7 @@ def add_set_option(parser: ArgumentParser | _ArgumentGroup) -> None:
 
 
 def machine_from(args: Namespace) -> Machine:
-    return load_machine(args.machine, args.set)
+    return load_machine(args.machine, args.set, start=args.start)
 
 
 def add_common_options(
@@ -81,7 +83,9 @@ def setup_from(args: Namespace) -> Setup:
         if getattr(args, flag) and args.out is None:
             raise InputError(f"--{flag} needs --out DIR")
     native = NativeOptions(waves=args.waves and Waves(args.out / "waves.vcd", *args.waves))
-    return built(Setup, args, machine=machine_from(args), checkpoints=args.out, native=native)
+    checkpoints = args.out and Checkpoints(args.out, args.machine, args.set)
+    machine = checkpoints.machine if checkpoints else machine_from(args)
+    return built(Setup, args, machine=machine, checkpoints=checkpoints, native=native)
 
 
 def _window(text: str) -> list[int]:

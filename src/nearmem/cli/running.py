@@ -45,7 +45,10 @@ def simulate(module: ModuleType, args: Namespace) -> Result:
 
 def _run(module: ModuleType, args: Namespace, setup: Setup) -> Result:
     with threadpool_limits(1):
-        return name_unused_keys(module.simulate(args, setup), setup.machine)
+        result = name_unused_keys(module.simulate(args, setup), setup.machine)
+    if setup.checkpoints:
+        setup.checkpoints.annotate(result)
+    return result
 
 
 def _add_sensitivity(module: ModuleType, args: Namespace, setup: Setup, result: Result) -> None:

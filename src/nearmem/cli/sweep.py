@@ -26,6 +26,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -39,7 +40,7 @@ from nearmem.models.errors import InputError, NearmemError
 from nearmem.models.text import unknown
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
-from nearmem.sims.sweep.spec import BUILD, PROGRAM_KEYS, Point, Spec, read_spec
+from nearmem.sims.sweep.spec import BUILD, FORMAT, PROGRAM_KEYS, STARTS, Point, Spec, read_spec
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -58,12 +59,17 @@ def run(args: Namespace) -> None:
     spec = read_spec(args.spec, _options_of)
 
     from nearmem.sims.report import PAGE, sweeps
+    from nearmem.sims.sweep.folder import as_begun
     from nearmem.sims.sweep.running import Cluster, Command, run_sweep
 
     cluster = Cluster(args.scheduler, args.workers, args.shared_disk)
-    points = _Points(spec.command)
+    stated, spec = spec.format, as_begun(spec, args.out)
+    points = _Points(spec.command, start := STARTS[spec.format])
     simulate = _simulate_program if spec.command in main.WRAPPERS else main.simulate
-    command = Command(simulate, points.parse, points.files_read)
+    command = Command(partial(simulate, start=start), points.parse, points.files_read)
+    if min(stated, spec.format) < FORMAT:
+        cause = f"{args.spec} has" if stated == spec.format else f"{args.out} was begun with"
+        progress.note(f"Since {cause} format {spec.format}, its machines start from {start}.")
     if spec.command in main.WRAPPERS:
         _warn_of_one_binary(spec, points)
     document, failures = run_sweep(spec, args.out, cluster, command)
@@ -102,11 +108,11 @@ def _parser_for(words: Sequence[str]) -> tuple[ModuleType, ArgumentParser]:
     return module, parser
 
 
-def _simulate_program(argv: Sequence[str]) -> Result:
+def _simulate_program(argv: Sequence[str], start: str) -> Result:
     from nearmem.sims.sweep.programs import run_in_copy
 
     module, parser = _parser_for(argv[:1])
-    args = parser.parse_args(argv[1:])
+    args = parser.parse_args(argv[1:], Namespace(start=start))
     job = module.job_of(args)
     return run_in_copy(Path(args.folder), args.build, args.program, job, setup_from(args))
 
@@ -131,12 +137,13 @@ def _warn_of_one_binary(spec: Spec, points: "_Points") -> None:
 class _Points:
     """Reads the points' command lines without running them."""
 
-    def __init__(self, command: str) -> None:
-        self._words = command.split()
+    def __init__(self, command: str, start: str) -> None:
+        self._words, self._start = command.split(), start
         self._module, self._parser = _parser_for(self._words)
 
     def parse(self, point: Point, places: Mapping[str, str]) -> tuple[Namespace, Setup]:
-        args = self._parser.parse_args(point.argv(places)[len(self._words) :])
+        words = point.argv(places)[len(self._words) :]
+        args = self._parser.parse_args(words, Namespace(start=self._start))
         return args, setup_from(args)
 
     def files_read(self, point: Point, places: Mapping[str, str]) -> list[Path]:

@@ -76,13 +76,17 @@ def test_a_grid_may_change_and_a_damaged_point_runs_again(folder):
         assert [grown.points[key].values["ranks"] for key in grown.missing()] == [4, 2]
 
 
-def test_points_of_an_edited_simulator_run_again(folder, monkeypatch):
+def test_points_of_an_edited_simulator_are_kept_and_marked(folder, monkeypatch):
+    before = identity.simulator()
     monkeypatch.setattr(identity, "_simulator_digest", lambda: "edited")
-    with (edited := folder()).claimed():
-        assert len(edited.missing()) == 2 and "simulator" in edited.stale[0]
-    monkeypatch.setattr(identity, "version_of", lambda _: "99.0")
-    with (upgraded := folder()).claimed():
-        assert upgraded.missing() == []
+    with (grown := folder(SPEC.replace("[1, 2]", "[1, 2, 4]"))).claimed():
+        assert "version" not in grown.summarise()["points"][0]
+        grown.keep(*grown.missing(), Outcome(result()))
+        document = grown.summarise()
+    versions = [before, before, identity.simulator()]
+    assert [point["version"] for point in document["points"]] == versions
+    assert [row[-1] for row in Sweep(document).tables()[0].rows] == versions
+    assert f"2 from {before} and 1 from {versions[2]}" in Sweep(document).verdict()
 
 
 def test_a_file_that_changes_during_the_sweep_is_noticed(folder, tmp_path):

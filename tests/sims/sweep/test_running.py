@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -165,17 +166,36 @@ def test_a_point_that_kills_its_workers_fails_alone(bench):
     assert "killed its workers" in bench.points()[1]["error"]
 
 
-def test_an_existing_cluster_gets_the_files(bench):
+def start_scheduler(bench):
+    """The process, its address, and a function that starts a worker for it."""
     local = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
     contact = bench.folder / "scheduler.json"
     scheduler = bench.start("dask", "scheduler", *local, "--port", 0, "--scheduler-file", contact)
     until(lambda: contact.exists() and contact.read_text().endswith("}"))
     address = json.loads(contact.read_text())["address"]
 
-    def start_worker(disk):
+    def start_worker(disk, *more):
         own = ("--no-nanny", "--nthreads", 1, "--local-directory", bench.folder / disk)
-        return bench.start("dask", "worker", address, *local, *own)
+        return bench.start("dask", "worker", address, *local, *own, *more)
 
+    return scheduler, address, start_worker
+
+
+def test_paused_workers_are_named(bench):
+    _, address, start_worker = start_scheduler(bench)
+    start_worker("small", "--memory-limit", "20MB")  # less than an idle worker takes
+    process = bench.sweep([1, 2], "--scheduler", address)
+    watchdog = threading.Timer(180, process.kill)
+    watchdog.start()
+    said = next((line for line in process.stderr if "paused" in line), "")
+    watchdog.cancel()
+    assert "paused 1 of 1 workers for lack of memory, so no further point can start" in said
+    start_worker("large")
+    assert finish(process)[0] == 0 and bench.totals() == [101, 102]
+
+
+def test_an_existing_cluster_gets_the_files(bench):
+    scheduler, address, start_worker = start_scheduler(bench)
     first = start_worker("first")
     real = Path(__file__).with_name("format-1") / "spec.toml"
     process = bench.start("nearmem", "sweep", real, "--out", bench.out, "--scheduler", address)

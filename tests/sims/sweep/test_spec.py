@@ -79,7 +79,7 @@ DRAM = 'command = "bench dram"\n'
         (DRAM + "[cases.a]\nseed = [1, 2]", "line 3: expected cases.a.seed to be a table"),
         (DRAM + "cases.a = [1, 2]", "line 2: expected [cases.AXIS]"),
         (DRAM + "input = '{n}'\ncases.a = { b = { n = 1 }, c = {} }", "{n}: some cases lack it"),
-        (DRAM + "grid.seed = [1]\nformat = 2", "this nearmem reads format 1"),
+        (DRAM + "grid.seed = [1]\nformat = 3", "line 3: format = 3, but this nearmem reads"),
         (DRAM + f"grid.seed = {[*range(10_001)]}", "over the limit of 10,000"),
         (DRAM, "expected a [grid]"),
         ("grid.seed = [1]", "expected a line such as command ="),

@@ -10,7 +10,7 @@ from nearmem.models.errors import InputError, MismatchError
 from nearmem.sims.result import Result, Run
 
 
-def simulate(argv):
+def simulate(argv, start):
     options = dict(word[2:].split("=", 1) for word in argv if word.startswith("--"))
     n, folder = options["n"], Path(options["log"])
     with (folder / "started").open("a") as log:

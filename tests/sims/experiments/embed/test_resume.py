@@ -13,9 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nearmem.host_driver.checkpoint import Checkpoint
+from nearmem.host_driver.checkpoint import Checkpoint, read_header
 from nearmem.host_driver.embedding.history import History
-from nearmem.models.text import flattened
+from nearmem.models.learners import LEARNERS
+from nearmem.models.machine import files
+from nearmem.sims import identity
 from tests import ROOT
 
 EXAMPLES = ROOT / "examples"
@@ -117,6 +119,51 @@ def test_other_settings_are_refused(cli, tmp_path, change, message):
     assert steps_saved(tmp_path / "frugal.checkpoint") == 3
 
 
+def test_no_change_of_ours_stops_a_run(cli, tmp_path, monkeypatch):
+    """The source, a preset's value and a learner's default all change, and a key is added."""
+    job = *SHORT, "--engine", "model", "--machine", "rtx4090", "--set", "pcie.lanes=8", "--json"
+    unbroken, before = cli(*job).json, identity.simulator()
+    interrupted(cli, *job, "--out", (out := tmp_path / "out"), at_step=4)
+    about, saved = read_header(path := out / "frugal.checkpoint"), Checkpoint(path).load()
+    del about["machine"]["cxl"]["latency_ns"]
+    Checkpoint(path, about).save(*saved)
+    presets = shutil.copytree(files._PRESETS, tmp_path / "presets")
+    (preset := presets / "rtx4090.toml").write_text(preset.read_text().replace("1599", "999"))
+    monkeypatch.setattr(files, "_PRESETS", presets)
+    monkeypatch.setattr(identity, "_simulator_digest", lambda: "edited")
+    monkeypatch.setattr(LEARNERS["dlrm"], "RATE", 1.0)
+    assert digests(cli(*job)) != [unbroken["runs"][0]["digest"]]
+
+    refused = cli(*job, "--out", out, "--resume", "--set", "pcie.lanes=4")
+    assert refused.err.endswith("another run: machine.pcie.lanes was 8, and is now 4\n")
+    for _ in range(2):
+        resumed = cli(*job, "--out", out, "--resume").json
+        assert resumed["runs"][0]["digest"] == unbroken["runs"][0]["digest"]
+        assert resumed["config"] == unbroken["config"]
+        assert resumed["versions"]["resumed_from"] == before
+        assert "machine in its checkpoints" in resumed["remarks"][-2]
+        assert "two versions of nearmem" in resumed["remarks"][-1]
+
+
+def test_the_same_version_resumes_without_a_remark(cli, tmp_path):
+    job = *SHORT, "--engine", "model", "--json"
+    interrupted(cli, *job, "--set", "pcie.lanes=8", "--out", tmp_path, at_step=4)
+    (file := tmp_path / "narrow.toml").write_text("format = 2\npcie.lanes = 8")
+    resumed = cli(*job, "--machine", file, "--out", tmp_path, "--resume").json
+    assert "resumed_from" not in resumed["versions"] and resumed["remarks"] == []
+
+
+@pytest.mark.parametrize("is_foreign", [False, True])
+def test_only_another_version_may_have_computed_otherwise(cli, tmp_path, monkeypatch, is_foreign):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LEARNERS["dlrm"], "DENSE_RATE_RATIO", 0.05)
+        interrupted(cli, *SHORT, "--out", tmp_path, at_step=4)
+    if is_foreign:
+        monkeypatch.setattr(identity, "_simulator_digest", lambda: "edited")
+    outcome = cli(*SHORT, "--out", tmp_path, "--resume")
+    assert (outcome.status, "do not repeat" in outcome.err) == (1 - is_foreign, is_foreign)
+
+
 @pytest.mark.parametrize("edited", ["ratings.csv", "text", "own.py"])
 def test_other_data_or_other_code_is_refused(cli, tmp_path, monkeypatch, edited):
     monkeypatch.chdir(tmp_path)
@@ -136,10 +183,8 @@ def test_the_stored_checkpoint_still_resumes(cli, tmp_path):
     shutil.copy(SAMPLE, tmp_path / "frugal.checkpoint")
     with np.load(SAMPLE) as stored:
         header = json.loads(stored["checkpoint.json"].tobytes())
-    now = dict(flattened(cli(*JOB, "--steps", 1, "--json").json["config"]["machine"]))
-    then = flattened(header["identity"]["machine"])
-    machine = [f"--set={key}={value}" for key, value in then if now.get(key, value) != value]
-    outcome = cli(*SHORT, "--learner", "lookup", *machine, "--out", tmp_path, "--resume", "--json")
+    job = *SHORT, "--learner", "lookup", "--set", "pool.reads_in_flight=128"
+    outcome = cli(*job, "--out", tmp_path, "--resume", "--json")
     assert (header["format"], header["state"]["steps"]) == (1, 3)
     assert outcome.json["runs"][0]["verified"]
 

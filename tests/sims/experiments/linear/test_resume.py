@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from nearmem.host_driver.checkpoint import Checkpoint
+from nearmem.host_driver.linear.algorithms import Admm
 from nearmem.host_driver.linear.workers import Workers
 from tests import ROOT
 
@@ -89,7 +90,7 @@ def test_after_kill_9(cli, tmp_path):
         (("--rho", 3), "rho was"),
         (("--set", "dpu.clock_mhz=400"), "clock_mhz was 350"),
         (("--seed", 1), "data was"),
-        (("--shards", "sorted"), "data was"),
+        (("--shards", "sorted"), "shards was 'shuffled'"),
     ],
 )
 def test_another_runs_checkpoint_is_refused(cli, tmp_path, monkeypatch, change, message):
@@ -100,6 +101,16 @@ def test_another_runs_checkpoint_is_refused(cli, tmp_path, monkeypatch, change, 
     assert outcome.status == 2
     assert message in " ".join(outcome.err.split())
     assert (tmp_path / "admm.checkpoint").read_bytes() == before
+
+
+def test_a_run_keeps_the_defaults_that_were_chosen_for_it(cli, tmp_path, monkeypatch):
+    job = *JOB, "--epochs", 4
+    unbroken = cli(*job)
+    break_once(monkeypatch, Workers, "_launch", 3, KeyboardInterrupt())
+    cli(*job, "--out", tmp_path)
+    monkeypatch.setattr(Admm, "default_rate", lambda *arguments: 0.01)
+    assert cli(*job).json["runs"][0]["digest"] != unbroken.json["runs"][0]["digest"]
+    assert_same(cli(*job, "--out", tmp_path, "--resume"), unbroken)
 
 
 def test_saving_changes_no_figure(cli, tmp_path):

@@ -1,0 +1,1 @@
+"""Going on from the checkpoints in a folder, whichever version of nearmem has saved them."""
