@@ -21,8 +21,6 @@ _KEYS = ("command", "input", "plot", "choose", "options", "grid", "cases")
 PROGRAM, BUILD, FOLDER = PROGRAM_KEYS = ("program", "build", "folder")
 """These take the place of `input` for a command that runs a user's program."""
 _NOT_FOR_A_POINT = ("out", "resume", "json", "waves", "help")
-_REPEATED = ("input", "test", "set", "define", "include", "scatter", "broadcast", "gather")
-"""A list for one of these gives a word for each value; any other is joined by commas."""
 _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
 
 
@@ -96,6 +94,8 @@ class Spec:
     variables: set[str]
     """The names that only fill a `{placeholder}`: the command takes no such option."""
     format: int = FORMAT
+    repeated: Collection[str] = ()
+    """The options that may be given several times. A list for any other is joined by commas."""
 
     def config(self) -> dict[str, Any]:
         parts = {"options": self.options, "cases": self.cases, "plot": self.plot}
@@ -105,7 +105,7 @@ class Spec:
     def points(self) -> list[Point]:
         """The last axis changes fastest."""
         steps = [list(zip(self.axes[axis], self.changes(axis), strict=True)) for axis in self.axes]
-        points = []
+        points, repeated = [], ("input", *self.repeated)
         for parts in itertools.product(*steps):
             values = {axis: value for axis, (value, _) in zip(self.axes, parts, strict=True)}
             changes = {name: value for _, part in parts for name, value in part.items()}
@@ -113,7 +113,8 @@ class Spec:
                 setting
                 for name, value in (self.options | changes).items()
                 if name not in self.variables
-                for setting in _settings(name, value, self.options | values | changes)
+                for each in (value if isinstance(value, list) and name in repeated else [value])
+                for setting in _settings(name, each, self.options | values | changes)
             ]
             settings.sort(key=lambda setting: (setting.name != "input", setting.name))
             points.append(Point(values, self.command, tuple(settings)))
@@ -282,9 +283,8 @@ def _settings(name: str, value: Any, variables: Mapping[str, Any]) -> Iterator[S
 
     if isinstance(value, bool) and name != "input" and "." not in name:
         yield from [Setting(name, None)] * value
-        return
-    for each in value if isinstance(value, list) and name in _REPEATED else [value]:
-        yield Setting(name, _PLACEHOLDER.sub(filled, _text(each)))
+    else:
+        yield Setting(name, _PLACEHOLDER.sub(filled, _text(value)))
 
 
 def _option(name: str) -> str:

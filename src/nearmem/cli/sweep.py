@@ -23,9 +23,10 @@ For `upmem`, each point builds and runs a program in its own copy of a folder:
 """
 
 import json
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _AppendAction
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -56,7 +57,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    spec = read_spec(args.spec, _options_of)
+    spec = _read_spec(args.spec)
 
     from nearmem.sims.report import PAGE, sweeps
     from nearmem.sims.sweep.folder import as_begun
@@ -88,6 +89,12 @@ def run(args: Namespace) -> None:
         worst = min(failures, key=lambda failure: failure.exit_status)
         kind = InputError if worst.exit_status == InputError.exit_status else NearmemError
         raise kind(f"{len(failures)} of {len(document['points'])} points failed: {worst.error}")
+
+
+def _read_spec(path: Path) -> Spec:
+    spec = read_spec(path, _options_of)
+    actions = _parser_for(spec.command.split())[1]._option_string_actions.items()
+    return replace(spec, repeated=[flag[2:] for flag, a in actions if isinstance(a, _AppendAction)])
 
 
 def _options_of(command: str) -> list[str]:

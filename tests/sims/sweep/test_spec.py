@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
+from nearmem.cli.sweep import _read_spec
 from nearmem.sims.sweep.spec import read_spec
 
 OPTIONS = ("engine", "timing-only", "train", "machine", "policy", "test", "no-scale", "dim")
@@ -11,7 +14,8 @@ def lines(tmp_path):
 
     def read(text):
         (path := tmp_path / "spec.toml").write_text(text)
-        return [" ".join(point.argv()) for point in read_spec(path, lambda _: OPTIONS).points()]
+        spec = replace(read_spec(path, lambda _: OPTIONS), repeated=["test"])
+        return [" ".join(point.argv()) for point in spec.points()]
 
     return read
 
@@ -94,3 +98,13 @@ def test_a_bad_spec_is_refused_before_anything_starts(cli, tmp_path, text, messa
     outcome = cli("sweep", spec, "--out", tmp_path / "out")
     assert outcome.status == 2 and str(spec) in outcome.err and message in outcome.err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_list_repeats_each_flag_that_the_command_lets_repeat(tmp_path):
+    (path := tmp_path / "spec.toml").write_text(
+        'command = "kernel"\ninput = "a.c"\ngrid.dpus = [3]\n'
+        'options = { cflags = ["-O3", "-Wall"], define = ["A", "B"], only = [0, 2] }'
+    )
+    (point,) = _read_spec(path).points()
+    words = "kernel a.c --cflags=-O3 --cflags=-Wall --define=A --define=B --dpus=3 --only=0,2"
+    assert point.argv() == words.split()
