@@ -32,26 +32,29 @@ class HostConfig(Section):
     Assumed to hold for every kind of DRAM."""
     lines_in_flight: int = Field(16, ge=1, le=4096)
     """Misses of 64 B that one thread keeps in flight, so that each takes memory_latency_ns
-    divided by this. Assumed."""
+    divided by this. Assumed: the fill buffers of a Golden Cove core's first-level cache."""
     memory_efficiency: float = Field(0.9, ge=0.01, le=1)
     """Share of an ideal controller's rate that the CPU's own memory controllers reach in reads."""
     write_efficiency: float = Field(0.73, ge=0.01, le=1)
     """The same share for writes."""
-    pack_ns: float = Field(2, ge=0, le=1e6)
-    """One thread's time to put one index into a pooling unit's packet. Assumed."""
-    count_ns: float = Field(4, ge=0, le=1e6)
-    """One thread's time to count one use of a row, and to look up whether the row is hot or
-    shared. Assumed."""
-    sort_ns: float = Field(5, ge=0, le=1e6)
-    """One thread's time for each pair of row and bag when it sorts a batch by row. Assumed."""
-    add_128b_ns: float = Field(1, ge=0, le=1e6)
-    """One thread's time to add 128 B of floats that are in its core's own caches. Assumed."""
-    apply_128b_ns: float = Field(20, ge=0, le=1e6)
+    pack_ns: float = Field(2.3, ge=0, le=1e6)
+    """One thread's time to put one index into a pooling unit's packet. `nearmem bench host`
+    measured this and the next five on a 2.8 GHz Ice Lake Xeon. Assumed to hold for this CPU."""
+    count_ns: float = Field(5.9, ge=0, le=1e6)
+    """One thread's time to count one use of a row in a hash table, and to look up whether the row
+    is hot or shared. Assumed to be as measured."""
+    sort_ns: float = Field(5.3, ge=0, le=1e6)
+    """One thread's time for each pair of row and bag in a radix sort of a batch. Assumed to be as
+    measured."""
+    add_128b_ns: float = Field(0.82, ge=0, le=1e6)
+    """One thread's time to add 128 B of floats that are in its core's own caches. Assumed to be as
+    measured."""
+    apply_128b_ns: float = Field(2.5, ge=0, le=1e6)
     """One thread's time for the optimizer's arithmetic and store on 128 B of a row that is in its
-    core's own caches. Assumed."""
-    queue_op_ns: float = Field(20, ge=0, le=1e6)
+    core's own caches. Assumed to be as measured for SGD."""
+    queue_op_ns: float = Field(4.4, ge=0, le=1e6)
     """One thread's time for one operation on one key of the embedding scheduler's look-ahead or
-    priority queue. Assumed."""
+    priority queue. Assumed to be as measured."""
     price_usd: float = Field(0, ge=0, le=1e9)
     """Price of the box without its devices. At 0, throughput per dollar counts the devices
     alone, as the Frugal paper does."""

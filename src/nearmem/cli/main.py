@@ -40,6 +40,7 @@ BENCHMARKS = {
     "dram": "the DRAM model's share of peak bandwidth",
     "pcie": "the DMA engine's throughput on a link",
     "dpu": "DPU kernels and host transfers",
+    "host": "one thread's rates on this computer, as machine keys",
     "queue": "Frugal's priority queue beside a heap",
     "read": "time and memory to read a click log",
     "speed": "cycles a second under each simulator",
