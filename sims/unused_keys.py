@@ -19,7 +19,7 @@ _PARTS = {
     "GPUs": r"device\.|energy.gpu_|host.(price_usd|queue_op_ns)",
 }
 _ON_DPUS = ("linear", "kernel", "upmem", "bench dpu")
-_DRAM_INSIDE = r"dram\.(bank|page|row_command|cl|cwl|t_(?!rfc|refi)|read_queue|write_buffer)"
+_DRAM_INSIDE = r"dram\.(bank|row_command|cl|cwl|t_(?!rfc|refi)|read_queue|write_buffer)"
 _MOST_NAMED = 4
 
 
@@ -69,6 +69,7 @@ def _rules(
     for part, pattern in _PARTS.items():
         yield pattern, not present[part], f"this job has no {part}"
     yield _DRAM_INSIDE, command in _ON_DPUS, "the DPUs have banks of their own, in the section dpu"
+    yield "host.(count|sort)_ns", command in _ON_DPUS, "this job has no embedding rows"
     yield "energy", command in ("bench dram", "bench pcie"), "this job counts no energy"
     is_other_link = config.get("link", machine.pcie.name) != machine.pcie.name
     yield "pcie.(generation|lanes)", is_other_link, "--link replaces the machine's link"

@@ -1,7 +1,7 @@
 """The DPUs as an algorithm sees them: real numbers go in, and real numbers come out."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -13,14 +13,12 @@ from nearmem.host_driver.linear.plan import Plan
 from nearmem.host_driver.progress import Advance
 from nearmem.models import arguments
 from nearmem.models.errors import InputError
-from nearmem.models.machine.host import HostConfig
-from nearmem.models.units import PS_PER_NS
 
 _SUM_BITS = formats.FEATURE_BITS + formats.RESIDUAL_BITS
 _MOST_SHIFT, _LEAST_SHIFT = 31, -20
 _MOST_WEIGHT = formats.WEIGHT_LIMIT >> formats.WEIGHT_BITS
-_HOST_PASSES = 2
-"""The host computes each array that it sends or receives, and so goes through it about twice."""
+HostWork = Callable[[int, bool], tuple[int, Mapping[str, int]]]
+"""The host's time in ps, and its counts, to add up so many bytes, or with True to update them."""
 
 
 class Workers:
@@ -35,7 +33,7 @@ class Workers:
         dpus: Dpus,
         layout: Layout,
         plan: Plan,
-        host: HostConfig,
+        host: HostWork,
         has_values: bool = True,
         on_progress: Advance = lambda epochs: None,
         on_model: Callable[[Array], None] = lambda weights: None,
@@ -134,9 +132,9 @@ class Workers:
         words[..., : len(head)] = head
         if self._width:
             words[..., len(head) : len(head) + self._width] = self._fixed(weights)
+        models = count if len(shape) == 2 else 1
+        self._host_work(models * 4 * self._layout.padded_width, updates=True)
         self.dpus.scatter(HEAP, np.broadcast_to(words, (count, words.shape[-1])), offset)
-        if len(shape) == 2:
-            self._host_work(count * 4 * self._layout.padded_width)
 
     def _fixed(self, weights: Array) -> Array:
         if not np.abs(weights).max(initial=0) <= _MOST_WEIGHT:
@@ -151,12 +149,13 @@ class Workers:
         size_bytes = np.dtype(dtype).itemsize
         count = self._layout.padded_width + COUNT_BYTES // size_bytes
         words = self.dpus.gather(HEAP, dtype, count, offset)
-        self._host_work(words.nbytes)
+        self._host_work(words.nbytes, updates=False)
         return words
 
     def _count_saturations(self, counts: Array) -> None:
         self.dpus.account.counters["saturations"] += int(counts.sum())
 
-    def _host_work(self, size_bytes: int) -> None:
-        moving_ns = _HOST_PASSES * size_bytes / self._host.memory_gb_per_s
-        self.dpus.advance(round((self._host.reaction_ns + moving_ns) * PS_PER_NS))
+    def _host_work(self, size_bytes: int, *, updates: bool) -> None:
+        time_ps, counts = self._host(size_bytes, updates)
+        self.dpus.advance(time_ps)
+        self.dpus.account.counters.update(counts)

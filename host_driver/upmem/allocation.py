@@ -53,8 +53,8 @@ class Allocation:
             found |= dict.fromkeys(group, place_of(request, program, self._config))
         return [found[dpu] for dpu in request.dpus]
 
-    def transfer(self, request: Request) -> tuple[Steps, int]:
-        """Moves the bytes. It also gives the least time that they could take."""
+    def transfer(self, request: Request) -> Steps:
+        """Moves the bytes at once, and gives the steps that take their time."""
         places, connection, size = self.places(request), request.connection, request.size
         connection.reply()
         shared = connection.receive(size) if request.call is Call.BROADCAST else None
@@ -72,8 +72,7 @@ class Allocation:
                     self.dpus.write_at(symbol, request.offset, rows, size)
         part = "from_dpu" if request.call is Call.FROM_DPUS else "to_dpu"
         self._count()
-        least_ps = link.least_transfer_ps(self._config, part, len(request.dpus), size)
-        return self._steps(part, request.dpus, size), least_ps
+        return self._steps(part, request.dpus, size)
 
     def launch(self, dpus: list[int]) -> None:
         """Runs the DPUs to their end at once. `launch_steps` then gives the time."""
@@ -92,11 +91,11 @@ class Allocation:
                 self._totals.profiles.note_launch(self.dpus, self._names[group[0]], start_ps)
         self._count()
 
-    def launch_steps(self, dpus: list[int]) -> tuple[Steps, int]:
+    def launch_steps(self, dpus: list[int]) -> Steps:
         steps, cycle_ps = self._steps("launch", dpus, 0), period_ps(self._config.clock_mhz)
         for rank, members in self.by_rank(dpus).items():
             steps[rank].append(Step("kernel", int(self.dpus.cycles[members].max()) * cycle_ps))
-        return steps, int(self.dpus.least_cycles[dpus].max()) * cycle_ps
+        return steps
 
     def by_program(self, dpus: list[int]) -> list[list[int]]:
         groups: dict[tuple[int, str], list[int]] = {}
@@ -120,12 +119,10 @@ class Allocation:
         steps: Steps = {}
         for rank, members in self.by_rank(dpus).items():
             costs = link.costs(self._config, part, len(members), bytes_per_dpu)
-            cpu, cpu_ps = link.cpu_of(self._config, rank), round(costs.cpu_ps)
-            self._totals.cpus_ps[cpu] += cpu_ps * (part != "load")
             steps[rank] = [
                 Step(part, costs.latency_ps),
                 Step(part, costs.setup_ps, shares="host"),
-                Step(part, cpu_ps, shares=cpu),
+                Step(part, round(costs.cpu_ps), shares=link.cpu_of(self._config, rank)),
                 Step(part, round(costs.bus_ps)),
             ]
         return steps

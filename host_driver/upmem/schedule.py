@@ -25,7 +25,6 @@ class _Work(Generic[Job]):
     job: Job
     lanes: dict[Hashable, deque[Step]]
     """For each lane, what is left of its steps."""
-    ideal_end_ps: int
 
 
 class Schedule(Generic[Job]):
@@ -36,8 +35,6 @@ class Schedule(Generic[Job]):
         self.clock_ps = 0
         """The time of everything, such as loading, which is no part that is booked."""
         self.parts_ps = dict.fromkeys(BOOKED, 0)
-        self.ideal_ps = 0
-        """The time if each job took only its least, and still began after the same others."""
         self.timeline = Timeline()
         self._under_way: list[_Work[Job]] = []
         self._since_ps: dict[str, int] = {}
@@ -59,18 +56,17 @@ class Schedule(Generic[Job]):
         queues = (work.lanes.get(lane, ()) for lane in lanes for work in self._under_way)
         return max((sum(step.duration_ps for step in steps) for steps in queues), default=0)
 
-    def start(self, job: Job, steps: Mapping[Hashable, Iterable[Step]], least_ps: int = 0) -> None:
+    def start(self, job: Job, steps: Mapping[Hashable, Iterable[Step]]) -> None:
         lanes = {
             lane: deque(step for step in each if step.duration_ps) for lane, each in steps.items()
         }
-        self._under_way.append(_Work(job, lanes, self.ideal_ps + least_ps))
+        self._under_way.append(_Work(job, lanes))
 
     def advance(self) -> list[Job]:
         """Lets time pass until some jobs have ended, and gives those. One must be under way."""
         while not (ended := [work for work in self._under_way if not any(work.lanes.values())]):
             self._end_a_step()
         self._under_way = [work for work in self._under_way if any(work.lanes.values())]
-        self.ideal_ps = max(self.ideal_ps, *(work.ideal_end_ps for work in ended))
         return [work.job for work in ended]
 
     def _end_a_step(self) -> None:

@@ -101,7 +101,7 @@ class Session:
         if request.call is Call.ALLOCATE:
             return self._allocate(request)
         if request.call is Call.PROBE:
-            return self._answer(request, [round(sum(self._totals.energy_parts_j.values()) * 1e12)])
+            return self._answer(request, [round(self._totals.energy_j(self._totals) * 1e12)])
         allocation = self._allocation(request)
         match request.call:
             case Call.FREE:
@@ -120,8 +120,8 @@ class Session:
                 request.connection.reply()
                 self._answer(request)
             case _:
-                steps, least_ps = allocation.transfer(request)
-                self._schedule.start(lambda: self._answer(request), steps, least_ps)
+                steps = allocation.transfer(request)
+                self._schedule.start(lambda: self._answer(request), steps)
 
     def _question(self, request: Request) -> None:
         if request.call is Call.SYMBOL:
@@ -148,6 +148,7 @@ class Session:
         number = next(self._numbers)
         self._allocations[number] = Allocation(dpus, ranks, request.process, self._totals)
         self._totals.most_dpus = max(self._totals.most_dpus, self._allocated)
+        self._totals.most_ranks = max(self._totals.most_ranks, ranks[-1] + 1)
         self._answer(request, [number, dpus.count, per_rank])
 
     def _free(self, request: Request, allocation: Allocation) -> None:
@@ -189,8 +190,8 @@ class Session:
     def _schedule_launch(self, request: Request, allocation: Allocation) -> None:
         fault = next(filter(None, map(allocation.faults.get, request.dpus)), "")
         error = Error.DPU_FAULT if fault else Error.OK
-        steps, least_ps = allocation.launch_steps(request.dpus)
-        self._schedule.start(lambda: self._answer(request, (), fault, error), steps, least_ps)
+        steps = allocation.launch_steps(request.dpus)
+        self._schedule.start(lambda: self._answer(request, (), fault, error), steps)
 
     def _poll(self, request: Request, allocation: Allocation) -> None:
         ranks = self._ranks(request)

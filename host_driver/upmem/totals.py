@@ -15,6 +15,8 @@ class Totals:
     """The time is that of the devices alone, without loading."""
 
     machine: Machine
+    energy_j: Callable[["Totals"], float]
+    """Gives the energy so far, which a program's probe reads."""
     schedule: Schedule[Callable[[], None]] = field(default_factory=Schedule)
     """Its jobs answer a call once that has ended."""
     counters: Counter[str] = field(default_factory=Counter)
@@ -25,19 +27,13 @@ class Totals:
     remarks: list[str] = field(default_factory=list)
     rtl_cycles: int = 0
     most_dpus: int = 0
+    most_ranks: int = 0
     """The most that were allocated at one time."""
     dpu_ps: int = 0
     """The time for which each DPU was allocated, summed."""
-    cpus_ps: Counter[int] = field(default_factory=Counter)
-    """The time that each of the host's CPUs has spent on the bytes of transfers."""
 
     @property
     def account(self) -> Account:
         schedule = self.schedule
         load_ps = schedule.clock_ps - schedule.now_ps
-        least_ps = max([schedule.ideal_ps, *self.cpus_ps.values()])
-        return Account(dict(schedule.parts_ps), self.counters, load_ps, least_ps)
-
-    @property
-    def energy_parts_j(self) -> dict[str, float]:
-        return self.account.energy_parts_j(self.machine, 1, self.dpu_ps)
+        return Account(dict(schedule.parts_ps), self.counters, load_ps)

@@ -27,6 +27,11 @@ class Part(Enum):
     PCIE_OUT = "the links' bandwidth from the devices"
     PCIE_IN = "the links' bandwidth to the devices"
     DEVICES = "the devices' compute"
+    DPU_PIPELINES = "the DPUs' pipelines"
+    DPU_BANKS = "DMA to the banks"
+    DPU_PORTS = "the link's bandwidth at each DPU"
+    DPU_BUSES = "the link's bandwidth at each rank"
+    TRANSPOSING = "the link's bandwidth at the host"
 
 
 class Event(StrEnum):
@@ -65,6 +70,14 @@ class Event(StrEnum):
     PCIE_IN_BYTE = auto()
     COMPUTE_PS = auto()
 
+    DPU_POWERED_PS = auto()
+    DPU_INSTRUCTION = auto()
+    DPU_DMA = auto()
+    DPU_DMA_READ = auto()  # those of the DMAs that are known to be reads
+    DPU_DMA_BYTE = auto()
+    TO_DPU_BYTE = auto()
+    FROM_DPU_BYTE = auto()
+
 
 READ_BYTES = Event.HOST_READ_BYTE, Event.UNIT_READ_BYTE
 WRITTEN_BYTES = Event.HOST_WRITTEN_BYTE, Event.UNIT_WRITTEN_BYTE
@@ -86,7 +99,7 @@ class Cost(NamedTuple):
 
 @lru_cache(maxsize=8)
 def costs(machine: Machine) -> dict[Event, list[Cost]]:
-    return _memory(machine) | _units(machine) | _cpu(machine) | _devices(machine)
+    return _memory(machine) | _units(machine) | _cpu(machine) | _devices(machine) | _dpus(machine)
 
 
 def _byte_j(pj_per_bit: float) -> float:
@@ -170,4 +183,36 @@ def _devices(machine: Machine) -> dict[Event, list[Cost]]:
             Cost(Part.DEVICES, 1, "gpu_compute", energy.gpu_busy_w * PICO),
             Cost(None, 0, "gpu_idle", -energy.gpu_idle_w * PICO),
         ],
+    }
+
+
+def _dpus(machine: Machine) -> dict[Event, list[Cost]]:
+    dpu, energy, cycle_ps = machine.dpu, machine.energy, period_ps(machine.dpu.clock_mhz)
+
+    def link(one: float, rank: float, cpu: float) -> list[Cost]:
+        """Takes GB/s. One thread of the host is busy while it transposes the bytes."""
+        return [
+            Cost(Part.DPU_PORTS, PS_PER_NS / one),
+            Cost(Part.DPU_BUSES, PS_PER_NS / rank, "dpu_link", _byte_j(energy.dpu_link_pj_per_bit)),
+            Cost(Part.TRANSPOSING, PS_PER_NS / cpu, "host_cpu", energy.host_thread_w * NANO / cpu),
+        ]
+
+    refresh_w = energy.dpu_refresh_nj / dpu.bank_refresh_interval_ns
+    start_ps = min(dpu.bank_read_cycles, dpu.bank_write_cycles) * cycle_ps
+    byte_ps, byte_j = dpu.bank_cycles_per_word / 4 * cycle_ps, _byte_j(energy.dpu_bank_pj_per_bit)
+    return {
+        Event.DPU_POWERED_PS: [
+            Cost(None, 0, "dpu_standby", energy.dpu_standby_mw * MILLI * PICO),
+            Cost(None, 0, "dpu_refresh", refresh_w * PICO),
+        ],
+        Event.DPU_INSTRUCTION: [
+            Cost(Part.DPU_PIPELINES, cycle_ps, "dpu_instructions", energy.dpu_instruction_pj * PICO)
+        ],
+        Event.DPU_DMA: [Cost(Part.DPU_BANKS, start_ps)],
+        Event.DPU_DMA_READ: [Cost(Part.DPU_BANKS, dpu.bank_read_cycles * cycle_ps - start_ps)],
+        Event.DPU_DMA_BYTE: [Cost(Part.DPU_BANKS, byte_ps, "dpu_bank", byte_j)],
+        Event.TO_DPU_BYTE: link(dpu.to_one_gb_per_s, dpu.to_rank_gb_per_s, dpu.to_all_gb_per_s),
+        Event.FROM_DPU_BYTE: link(
+            dpu.from_one_gb_per_s, dpu.from_rank_gb_per_s, dpu.from_all_gb_per_s
+        ),
     }

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nearmem.models.machine import Machine
+from nearmem.models.timing.dpu.link import cpu_of
 from nearmem.models.units import PS_PER_S
 from nearmem.sims.system.events import MILLI, NANO, Event, Part, costs
 
@@ -26,6 +27,9 @@ class Ledger:
     units: int = 0
     devices: int = 0
     counts: Counts = field(default_factory=Counter)
+    dpus: int = 0
+    dpu_ranks: int = 0
+    """These two are the most that work at one time."""
 
     def add(self, event: Event, count: float, member: int | None = None) -> None:
         self.counts[event, member] += round(count)
@@ -40,6 +44,9 @@ class Ledger:
         counts = {Part.CHANNELS: machine.dram.channels, Part.THREADS: machine.host.threads}
         counts |= dict.fromkeys([Part.RANKS, Part.OPENING, Part.LANES], buses)
         counts |= dict.fromkeys([Part.PCIE_IN, Part.PCIE_OUT, Part.DEVICES], self.devices)
+        counts |= dict.fromkeys([Part.DPU_PIPELINES, Part.DPU_BANKS, Part.DPU_PORTS], self.dpus)
+        counts[Part.DPU_BUSES] = self.dpu_ranks
+        counts[Part.TRANSPOSING] = cpu_of(machine.dpu, self.dpu_ranks - 1) + 1
         return max(counts.get(part, 1), 1)
 
     def busy_ps(self) -> dict[Part, float]:

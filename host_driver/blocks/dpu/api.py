@@ -15,9 +15,8 @@ from nearmem.host_driver.blocks.base import Block, earliest
 from nearmem.host_driver.blocks.dpu.compiler import Sources, program_from
 from nearmem.host_driver.blocks.dpu.program import UPMEM_CLOCK, Program, Symbol
 from nearmem.host_driver.timeline import Timeline
-from nearmem.models import arguments, energy
+from nearmem.models import arguments
 from nearmem.models.errors import InputError
-from nearmem.models.machine import Machine
 from nearmem.models.machine.dpu import DpuConfig
 from nearmem.models.timing.dpu import link as dpu_link
 from nearmem.models.units import period_ps, seconds
@@ -39,8 +38,6 @@ class Launch:
     """Summed over the DPUs."""
     output: dict[int, str] = field(default_factory=dict)
     """What each DPU that called `printf` printed."""
-    least_cycles: int = 0
-    """A lower bound on the slowest DPU's cycles, from its instructions and its bank's bytes."""
 
 
 @dataclass
@@ -51,8 +48,6 @@ class Account:
     counters: Counter[str] = field(default_factory=Counter)
     """`to_dpu_bytes`, `from_dpu_bytes`, `load_bytes`, `launches`, and those of the launches."""
     load_ps: int = 0
-    least_ps: int = 0
-    """A lower bound on `time_ps`: the link's bytes and the kernels' work, each at its peak rate."""
 
     @property
     def time_ps(self) -> int:
@@ -65,20 +60,6 @@ class Account:
     @property
     def link_bytes(self) -> int:
         return self.counters["to_dpu_bytes"] + self.counters["from_dpu_bytes"]
-
-    def energy_parts_j(
-        self, machine: Machine, dpus: int, powered_ps: int | None = None
-    ) -> dict[str, float]:
-        """The energy of that many DPUs, and of their link. By default they are on throughout."""
-        parts = energy.dpus(
-            machine,
-            dpus=dpus,
-            time_s=seconds(self.time_ps if powered_ps is None else powered_ps),
-            instructions=self.counters["instructions"],
-            bank_bytes=self.counters["dma_bytes"],
-            link_bytes=self.link_bytes,
-        )
-        return energy.combined(parts)
 
 
 class Dpus(Block[Launch]):
@@ -171,6 +152,7 @@ class Dpus(Block[Launch]):
             self._own_programs |= dict.fromkeys(self.chosen, program)
         with self.loading():
             self._book_transfer("to_dpu", program.size_bytes)
+            self._count_bytes("to_dpu", program.size_bytes)
         self._load(program)
         if clock := program.host_variables.get(UPMEM_CLOCK):
             hertz = min(round(self.config.clock_mhz * 1e6), 2**32 - 1)
@@ -188,17 +170,18 @@ class Dpus(Block[Launch]):
             arrays = [self._typed(name, each) for each in arrays]
             size_bytes = max(each.nbytes for each in arrays)
         self.write_at(*self._reach(name, offset, size_bytes), arrays, size_bytes)
+        self._book_transfer("to_dpu", size_bytes)
 
     def write_at(self, symbol: Symbol, offset: int, arrays: PerDpu, size_bytes: int) -> None:
-        """`scatter` without its checks, to any place. `size_bytes` is that of the longest array."""
-        self._book_transfer("to_dpu", size_bytes)
+        """`scatter` without its checks or its time. `size_bytes` is that of the longest array."""
+        self._count_bytes("to_dpu", size_bytes)
         self._write(symbol, offset, arrays)
 
     def read_at(
         self, symbol: Symbol, offset: int, dtype: np.dtype[Any], count: int
     ) -> NDArray[Any]:
-        """`gather` without its checks, from any place."""
-        self._book_transfer("from_dpu", count * dtype.itemsize)
+        """`gather` without its checks or its time."""
+        self._count_bytes("from_dpu", count * dtype.itemsize)
         return self._read(symbol, offset, dtype, count)
 
     def broadcast(self, name: str, array: ArrayLike, offset: int = 0) -> None:
@@ -243,6 +226,7 @@ class Dpus(Block[Launch]):
             count = (symbol.size_bytes - offset) // dtype.itemsize
         count = _integer("count", count)
         symbol.require_room(offset, count * dtype.itemsize)
+        self._book_transfer("from_dpu", count * dtype.itemsize)
         return self.read_at(symbol, offset, dtype, count)
 
     def submit(self) -> int:
@@ -276,7 +260,6 @@ class Dpus(Block[Launch]):
             raise
         if self._left_ps() <= 0:
             self.account.counters.update(self._outcome.counters)
-            self._book_least(self._outcome.least_cycles * period_ps(self.config.clock_mhz))
             self._complete(self._running[0], self._outcome, self.now_ps)
             self._running = self._outcome = None
 
@@ -313,15 +296,11 @@ class Dpus(Block[Launch]):
         return symbol, offset
 
     def _book_transfer(self, part: str, bytes_per_dpu: int) -> None:
-        transfer = self.config, part, len(self.chosen), bytes_per_dpu
-        self._book(part, dpu_link.transfer_ps(*transfer))
-        self._book_least(dpu_link.least_transfer_ps(*transfer))
+        self._book(part, dpu_link.transfer_ps(self.config, part, len(self.chosen), bytes_per_dpu))
+
+    def _count_bytes(self, part: str, bytes_per_dpu: int) -> None:
         counter = "load_bytes" if self._is_loading else f"{part}_bytes"
         self.account.counters[counter] += len(self.chosen) * bytes_per_dpu
-
-    def _book_least(self, duration_ps: int) -> None:
-        if not self._is_loading:
-            self.account.least_ps += duration_ps
 
     def _book(self, part: str, duration_ps: int) -> None:
         if self._is_loading:

@@ -35,7 +35,6 @@ from nearmem.host_driver.blocks.registers import Registers
 from nearmem.models import arguments
 from nearmem.models.errors import DeviceError, HangError, InputError
 from nearmem.models.machine.dpu import DpuConfig
-from nearmem.models.timing.dpu.kernel import least_cycles
 from nearmem.models.units import period_ps
 
 # Far longer than the DMAs of all tasklets take to finish, which is all that a halt waits for.
@@ -94,7 +93,6 @@ class DpuDriver(Dpus):
         """What each DPU printed during its last launch, even if that ended in a fault."""
         self.cycles = np.zeros(self.count, np.int64)
         """How long each DPU's last launch took, likewise."""
-        self.least_cycles = np.zeros(self.count, np.int64)
         """The cycles that its instructions or its bank's bytes would have taken at peak rate."""
         self.faulted: list[int] = []
         """The DPUs that faulted in the last launch, which raises only the first one's fault."""
@@ -193,8 +191,6 @@ class DpuDriver(Dpus):
         statuses, counted = self._read_state(units)
         gained = dict(zip(_COUNTERS, (counted - self._counted[units]).T, strict=True))
         self._counted[units], self.cycles[units] = counted, gained["cycles"]
-        least = least_cycles(gained["instructions"], gained["dma_bytes"], self.config)
-        self.least_cycles[units] = least
         output, self._may_run = self._take_output(), False
         self.output |= output
         counters = {name: int(counts.sum()) for name, counts in gained.items()}
@@ -203,7 +199,7 @@ class DpuDriver(Dpus):
         if self.faulted:
             self.account.counters.update(counters)
             raise self.fault_of(self.faulted[0])
-        return Launch(gained["cycles"], counters, output, int(least.max()))
+        return Launch(gained["cycles"], counters, output)
 
     def _read_state(self, units: Sequence[int]) -> tuple[NDArray[np.uint32], NDArray[np.int64]]:
         """Each DPU's `status` and its row of counters, in one access: short launches are many."""

@@ -68,17 +68,6 @@ def described_costs(config: DpuConfig) -> Costs:
     )
 
 
-def least_dma_cycles(phase: Phase, config: DpuConfig) -> Array:
-    """The cycles for which the bank is busy, leaving out refreshes and the engine's delays."""
-    waits = config.bank_read_cycles * phase.reads + config.bank_write_cycles * phase.writes
-    return np.asarray(waits + config.bank_cycles_per_word / 4 * phase.dma_bytes)
-
-
-def least_cycles(instructions: Array, dma_bytes: Array, config: DpuConfig) -> Array:
-    """A DPU issues at most one instruction a cycle, and its bank moves one word at a time."""
-    return np.asarray(np.maximum(instructions, config.bank_cycles_per_word * dma_bytes // 4))
-
-
 def phase_cycles(demand: Array, costs: Costs) -> Array:
     instructions, reads, writes, dma_bytes = demand
     transfers = reads + writes

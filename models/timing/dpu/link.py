@@ -56,10 +56,5 @@ def transfer_ps(config: DpuConfig, part: str, dpus: int, bytes_per_dpu: int) -> 
     return fullest.latency_ps + -(-dpus // per_rank) * fullest.setup_ps + round(moving_ps)
 
 
-def least_transfer_ps(config: DpuConfig, part: str, dpus: int, bytes_per_dpu: int) -> int:
-    """The time that a transfer's bytes take at the link's bandwidth, without its latency."""
-    return transfer_ps(config, part, dpus, bytes_per_dpu) - transfer_ps(config, part, dpus, 0)
-
-
 def launch_ps(config: DpuConfig, dpus: int) -> int:
     return transfer_ps(config, "launch", dpus, 0)

@@ -34,7 +34,7 @@ from nearmem.sims.blocks.dpu.model.block import ComputingDpus, TimedDpus
 from nearmem.sims.blocks.dpu.model.fit import fitted_clock, unchecked
 from nearmem.sims.checkpoints.folder import Checkpoints
 from nearmem.sims.experiments.linear import summary as findings
-from nearmem.sims.experiments.linear.costs import add_costs, rough_step_cycles
+from nearmem.sims.experiments.linear.costs import figures, rough_step_cycles
 from nearmem.sims.experiments.linear.quality import (
     Judge,
     Point,
@@ -47,6 +47,7 @@ from nearmem.sims.experiments.linear.verify import floating_weights, verify
 from nearmem.sims.report.verdicts import engine_error
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Stopwatch
+from nearmem.sims.system.dpus import host_work
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -165,15 +166,15 @@ class _Training:
         if setup.verifies:
             with progress.task(f"Verifying {job.algorithm.name}"):
                 verify(job, state, account.counters["saturations"], setup.machine)
+        account.counters.update(dict.fromkeys(_COUNTERS, 0))
+        if isinstance(dpus, TimedDpus) and dpus.clock:
+            account.counters.update(dpus.clock.work_counters(account.counters, dpus.count))
         parts = setup.parts(_CORE, "DRAM bank", "host link", "host CPU")
         run = Run(
             name=job.algorithm.name,
             engine=setup.engine,
             verified=setup.verifies or None,
-            time_s=seconds(account.time_ps),
-            breakdown_s=account.breakdown_s,
-            link_bytes=account.link_bytes,
-            counters={**dict.fromkeys(_COUNTERS, 0), **account.counters},
+            **figures(account, job, self._data.samples.summary, setup.machine),
             rtl_cycles=rtl_cycles,
             wall_s=self._watch.total_s,
             rtl_parts=parts.rtl,
@@ -183,10 +184,7 @@ class _Training:
             arrays={"weights": to_fixed(state["weights"])} if judge else {},
             ids=judge.model(state["weights"]).to_arrays() if judge else {},
         )
-        if isinstance(dpus, TimedDpus) and dpus.clock:
-            run.counters |= dpus.clock.work_counters(run.counters, dpus.count)
         findings.add_quality(run, job, judge, floating_weights(job) if judge else None)
-        add_costs(run, job, self._data.samples.summary, setup.machine)
         return run
 
     def _own_checkpoint(self, checkpoints: Checkpoints, settings: Settings) -> Checkpoint:
@@ -213,7 +211,7 @@ class _Training:
                 dpus,
                 job.layout,
                 job.plan,
-                self._setup.machine.host,
+                host_work(self._setup.machine),
                 bool(self._data.judge),
                 advance,
                 lambda weights: self._measure(dpus, weights),

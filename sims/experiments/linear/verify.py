@@ -15,6 +15,7 @@ from nearmem.models.reference.linear import jobs as linear_jobs
 from nearmem.models.reference.linear.kernel import Batches, Fixed, Floating
 from nearmem.sims.blocks.dpu.model.block import ComputingDpus
 from nearmem.sims.experiments.linear.settings import is_built_in
+from nearmem.sims.system.dpus import host_work
 
 
 def verify(job: Job, state: State, saturations: int, machine: Machine) -> None:
@@ -26,7 +27,9 @@ def verify(job: Job, state: State, saturations: int, machine: Machine) -> None:
         # A user's algorithm has no reference of its own, so it runs again over the kernel's.
         dpus = ComputingDpus(machine.dpu, job, clock=None)
         job.load(dpus, with_data=False)
-        (expected,) = deque(job.epochs(Workers(dpus, job.layout, job.plan, machine.host)), maxlen=1)
+        (expected,) = deque(
+            job.epochs(Workers(dpus, job.layout, job.plan, host_work(machine))), maxlen=1
+        )
         expected_count = dpus.account.counters["saturations"]
     require_same_bits(
         job.algorithm.name, _bits(state, saturations), _bits(expected, expected_count)

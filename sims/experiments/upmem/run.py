@@ -7,7 +7,7 @@ from nearmem.host_driver.upmem.server import run_command
 from nearmem.host_driver.upmem.totals import Totals
 from nearmem.sims.blocks.dpu.open import open_dpus
 from nearmem.sims.experiments.upmem.settings import UpmemJob
-from nearmem.sims.experiments.upmem.summary import remarks, run_of
+from nearmem.sims.experiments.upmem.summary import energy_j, remarks, run_of
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup, Stopwatch
 
@@ -18,7 +18,7 @@ def run_upmem(job: UpmemJob, setup: Setup) -> Result:
     def allocate(count: int) -> DpuDriver:
         return open_dpus(setup, count, profile=True, max_cycles=job.max_cycles)
 
-    totals, all_dpus = Totals(setup.machine), job.dpus or setup.machine.dpu.dpus_per_rank
+    totals, all_dpus = Totals(setup.machine, energy_j), job.dpus or setup.machine.dpu.dpus_per_rank
     with (stopwatch := Stopwatch()).running():
         status = run_command(
             job.command, totals, allocate, all_dpus=all_dpus, output_to_stderr=job.output_to_stderr

@@ -15,12 +15,11 @@ JOBS = st.lists(st.lists(STEP, max_size=3), min_size=1, max_size=5)
 def ends_of(jobs, order):
     schedule, ends_ps = Schedule(), {}
     for job in order:
-        least_ps = sum(step.duration_ps for step in jobs[job] if step.part != "load")
-        schedule.start(job, {job: jobs[job]}, least_ps)
+        schedule.start(job, {job: jobs[job]})
     while not schedule.is_idle:
         ended = schedule.advance()
         ends_ps |= dict.fromkeys(ended, schedule.clock_ps)
-        assert schedule.is_free(ended) and schedule.ideal_ps <= schedule.now_ps
+        assert schedule.is_free(ended)
     return schedule, ends_ps
 
 

@@ -104,8 +104,7 @@ class SpreadDpus(Dpus):
         for launch in launches:
             counters.update(launch.counters)
         cycles = np.concatenate([launch.cycles for launch in launches])
-        least_cycles = max(launch.least_cycles for launch in launches)
-        return Launch(cycles, dict(counters), least_cycles=least_cycles)
+        return Launch(cycles, dict(counters))
 
     def _tell(self, record: list[_Call], call: _Call) -> None:
         """A call without an answer travels with the next one that has an answer."""

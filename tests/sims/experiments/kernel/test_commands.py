@@ -48,7 +48,7 @@ def test_relieving_the_bottleneck_shortens_the_run(cli, source, rounds, words, r
     path = source("int main(void) { for (volatile int i = 0; i < ROUNDS; i++); }")
     line = "kernel", path, "--tasklets", 1, f"-DROUNDS={rounds}", "--json"
     (run,), (relieved,) = (cli(*line, *more).json["runs"] for more in ((), ("--set", relief)))
-    assert run["bottleneck"].startswith(words) and relieved["time_s"] < 0.7 * run["time_s"]
+    assert words in run["bottleneck"] and relieved["time_s"] < 0.7 * run["time_s"]
 
 
 def test_the_compilers_warnings_are_shown_but_main_needs_no_return(
@@ -93,13 +93,13 @@ def test_a_benchmark_is_verified_at_a_ragged_size(cli, kernel):
 
 
 @pytest.mark.parametrize(("kernel", "limit"), [("red", "instructions"), ("copy", "bank")])
-def test_the_bound_is_the_links_bytes_and_the_busier_of_pipeline_and_bank(cli, kernel, limit):
+def test_the_bound_is_the_busier_of_pipeline_and_bank(cli, kernel, limit):
     line = "bench", "dpu", kernel, "--size", 65536, "--set", "dpu.clock_mhz=1", "--json"
     (run,) = cli(*line).json["runs"]
-    counters, parts_s = run["counters"], run["breakdown_s"]
-    cycles = {"instructions": counters["instructions"], "bank": counters["dma_bytes"] / 2}
-    moving_s = run["metrics"]["bound_s"] - cycles[limit] / 1e6
-    assert 0 < moving_s < parts_s["to_dpu"] + parts_s["from_dpu"]
+    counters = run["counters"]
+    bank = counters["dma_bytes"] / 2 + 22 * counters["dma_transfers"]
+    cycles = {"instructions": counters["instructions"], "bank": bank}
+    assert run["metrics"]["bound_s"] == pytest.approx(cycles[limit] / 1e6)
     assert run["metrics"]["bound_s"] < run["time_s"]
 
 

@@ -26,25 +26,26 @@ def test_both_engines_give_the_same_energy_and_bound(data):
         assert parts["dpu_bank"] == pytest.approx(counters["dma_bytes"] * 8 * 4e-12)
         assert parts["dpu_standby"] == pytest.approx(2 * 0.12 * rtl.time_s)
         assert model.energy_parts_j == pytest.approx(parts, rel=0.05)
-        assert model.metrics["bound_s"] == rtl.metrics["bound_s"] < rtl.time_s
+        assert model.metrics["bound_s"] == pytest.approx(rtl.metrics["bound_s"], rel=0.05)
 
 
 def test_a_run_that_only_moves_bytes_is_near_its_bound():
     keys = {"dpu": {"to_all_gb_per_s": 1e-5, "from_all_gb_per_s": 1e-5}}
     run = timed("dense:samples=1024,features=64", "ma-sgd", keys)
-    assert run.link_bytes / 1e4 < run.metrics["bound_s"] < run.time_s < 1.02 * run.link_bytes / 1e4
+    assert run.metrics["bound_s"] == pytest.approx(run.link_bytes / 1e4)
+    assert run.metrics["bound_s"] < run.time_s < 1.02 * run.metrics["bound_s"]
 
 
 DENSE, WIDE = "dense:per_dpu=4096,features=64", "dense:per_dpu=256,features=4096"
 BANK = {"dpu": {"bank_read_cycles": 20, "bank_write_cycles": 11, "bank_cycles_per_word": 1}}
 RELIEFS = {
     "starting and stopping": {"dpu.launch_us": 0},
-    "fetching results.*latency": {"dpu.from_dpu_latency_us": 0},
-    "fetching results.*bandwidth": {"dpu.from_all_gb_per_s": 1e3, "dpu.from_rank_gb_per_s": 1e3},
-    "sending models.*bandwidth": {"dpu.to_all_gb_per_s": 1e3},
-    "the host's averaging": {"host.memory_gb_per_s": 1e3},
-    "one instruction a cycle": {"dpu.clock_mhz": 700},
-    "DMA to the bank": BANK,
+    "fetching data.*latency": {"dpu.from_dpu_latency_us": 0},
+    "fetching data.*bandwidth": {"dpu.from_all_gb_per_s": 1e3, "dpu.from_rank_gb_per_s": 1e3},
+    "sending data.*bandwidth": {"dpu.to_all_gb_per_s": 1e3},
+    "the host's work": {"host.add_128b_ns": 1},
+    "the DPUs' pipelines": {"dpu.clock_mhz": 700},
+    "DMA to the banks": BANK,
 }
 
 
@@ -52,12 +53,12 @@ RELIEFS = {
     ("named", "spec", "algorithm", "keys", "settings", "relief"),
     [
         ("starting and stopping", DENSE, "ma-sgd", {}, {"batch": 4}, {}),
-        ("fetching results.*latency", DENSE, "ga-sgd", {"dpu.launch_us": 9}, {"batch": 4}, {}),
-        ("fetching results.*bandwidth", WIDE, "ga-sgd", {}, {"dpus": 2048, "batch": 2}, {}),
-        ("sending models.*bandwidth", WIDE, "admm", {"dpu.to_all_gb_per_s": 1e-4}, {}, {}),
-        ("the host's averaging", WIDE, "admm", {"host.memory_gb_per_s": 1e-3}, {}, {}),
-        ("one instruction a cycle", DENSE, "admm", {}, {}, {}),
-        ("DMA to the bank", "sparse:per_dpu=8192,features=1e5", "admm", {}, {"batch": 2048}, {}),
+        ("fetching data.*latency", DENSE, "ga-sgd", {"dpu.launch_us": 9}, {"batch": 4}, {}),
+        ("fetching data.*bandwidth", WIDE, "ga-sgd", {}, {"dpus": 2048, "batch": 2}, {}),
+        ("sending data.*bandwidth", WIDE, "admm", {"dpu.to_all_gb_per_s": 1e-4}, {}, {}),
+        ("the host's work", WIDE, "admm", {"host.add_128b_ns": 1e6, "host.threads": 1}, {}, {}),
+        ("the DPUs' pipelines", DENSE, "admm", {}, {}, {}),
+        ("DMA to the banks", "sparse:per_dpu=8192,features=1e5", "admm", {}, {"batch": 2048}, {}),
         ("too few tasklets", DENSE, "admm", {}, {"tasklets": 5}, {"tasklets": 16}),
         ("batches too small", WIDE, "admm", {}, {"batch": 2}, {"batch": 16}),
         ("batches too small", "sparse:per_dpu=4096", "admm", {}, {"batch": 2}, {"batch": 16}),
