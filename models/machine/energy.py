@@ -1,4 +1,4 @@
-"""The constants from which `nearmem.models.energy` works out joules."""
+"""The constants from which a run's counts become joules."""
 
 from typing import Any
 
@@ -13,25 +13,26 @@ def _constant(default: float) -> Any:
 
 class EnergyConfig(Section):
     """The energy of each event, and the power of each part. None of these changes a time. The
-    keys that begin with dram are worked out from DRAMsim3's currents for DDR4 and HBM2, without
-    termination. For DDR5 they are assumed: DDR4-3200's, scaled to 1.1 V and half the chips."""
+    keys that begin with dram are worked out from the chips' currents, without termination:
+    DRAMsim3's for DDR4 and HBM2, and those of Micron's 16 Gb chips, from gem5, for DDR5."""
 
-    dram_activate_nj: float = _constant(1.8)
-    """Opening a row and closing it again (DRAMsim3)."""
-    dram_read_pj_per_bit: float = _constant(4.6)
-    """Reading from an open row (DRAMsim3)."""
-    dram_write_pj_per_bit: float = _constant(3.9)
-    """Writing to an open row (DRAMsim3)."""
-    dram_standby_mw: float = _constant(230)
-    """A rank with rows open, which is how the controller leaves them (DRAMsim3)."""
-    dram_refresh_nj: float = _constant(560)
-    """One refresh of a rank (DRAMsim3)."""
-    channel_pj_per_bit: float = _constant(18.5)
-    """Crossing a memory channel. DDR4's is RecNMP's (Ke et al., ISCA 2020); those of DDR5 and
-    HBM2 are assumed."""
+    dram_activate_nj: float = _constant(3.5)
+    """Opening a row and closing it again. DDR5's is assumed, between 2.2 and 6.1."""
+    dram_read_pj_per_bit: float = _constant(7.0)
+    """Reading from an open row. DDR5's is assumed, between 5.0 and 11.1."""
+    dram_write_pj_per_bit: float = _constant(7.1)
+    """Writing to an open row. DDR5's is assumed, between 5.8 and 9.7."""
+    dram_standby_mw: float = _constant(625)
+    """A rank with rows open, which is how the controller leaves them."""
+    dram_refresh_nj: float = _constant(176)
+    """One refresh of a rank."""
+    channel_pj_per_bit: float = _constant(8.8)
+    """Crossing a memory channel, with its termination and the host's PHY. DDR4's is CACTI-IO's;
+    those of DDR5 and HBM2 are assumed."""
 
-    pool_hop_pj_per_bit: float = _constant(4)
-    """Crossing a module, between its chips and the pooling unit in its buffer. Assumed."""
+    pool_hop_pj_per_bit: float = _constant(6.2)
+    """Crossing a module, between its chips and the pooling unit in its buffer. Assumed to be 70%
+    of the channel's, which is about CACTI-IO's ratio for a DDR4 module with a buffer."""
     pool_add_pj: float = _constant(7.89)
     """One FP32 addition in a pooling unit (RecNMP)."""
     pool_multiply_pj: float = _constant(25.2)
@@ -41,8 +42,9 @@ class EnergyConfig(Section):
     pool_standby_mw: float = _constant(20)
     """A pooling unit's clock and leakage. Assumed."""
 
-    host_thread_w: float = _constant(6.25)
-    """One busy thread of the host. Assumed: a Xeon Platinum 8480+'s 350 W over its 56 cores."""
+    host_thread_w: float = _constant(4.2)
+    """One busy core, without the shared cache and the PHYs, which have keys of their own. Assumed:
+    two thirds of a Xeon Platinum 8480+'s 350 W, over its 56 cores."""
     host_cache_pj_per_bit: float = _constant(1)
     """Reading or writing the host's last-level cache. Assumed."""
     pcie_pj_per_bit: float = _constant(4.4)
@@ -64,5 +66,5 @@ class EnergyConfig(Section):
     """A DMA between the bank and the scratchpad, with its activates. Assumed."""
     dpu_refresh_nj: float = _constant(5.4)
     """One refresh of a DPU's bank. Assumed: its share by capacity of a DDR4 rank's."""
-    dpu_link_pj_per_bit: float = _constant(22)
-    """A transfer between the host and a DPU, which crosses a DDR4 channel (RecNMP)."""
+    dpu_link_pj_per_bit: float = _constant(13)
+    """A transfer between the host and a DPU, which crosses a DDR4-2400 channel (CACTI-IO)."""

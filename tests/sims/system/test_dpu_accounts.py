@@ -1,11 +1,13 @@
 """Time, bound, energy and bottleneck agree, for every command that runs DPUs."""
 
 import re
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nearmem.host_driver.blocks.dpu.api import Account
 from nearmem.models.machine import load_machine
 from nearmem.sims.bench.dpu import DpuJob, bench_kernel
 from nearmem.sims.experiments.kernel.run import run_kernel
@@ -13,7 +15,7 @@ from nearmem.sims.experiments.kernel.settings import KernelJob
 from nearmem.sims.experiments.upmem.run import run_upmem
 from nearmem.sims.experiments.upmem.settings import UpmemJob
 from nearmem.sims.setup import Setup
-from nearmem.sims.system.dpus import host_work
+from nearmem.sims.system.dpus import dpu_ledger, host_work
 from tests.host_driver.upmem.conftest import built  # noqa: F401
 from tests.sims.experiments.linear import ALGORITHMS, train
 
@@ -131,3 +133,9 @@ def test_the_host_adds_models_up_at_the_rates_of_its_threads():
     keys = {"host.threads": 2, "host.thread_gb_per_s": 1, "host.add_128b_ns": 128}
     time_ps, _ = host_work(load_machine("recnmp", keys | {"host.reaction_ns": 500}))(8000, False)
     assert time_ps == (4000 + 4000 + 500) * 1000
+
+
+def test_a_busy_dpu_draws_what_upmem_says():
+    second = Account(counters=Counter(instructions=350_000_000, dma_bytes=700_000_000))
+    parts_j = dpu_ledger(load_machine("upmem"), second, 1, 10**12).energy_parts_j(10**12)
+    assert sum(parts_j.values()) == pytest.approx(1.2 / 8, rel=0.01)
