@@ -35,7 +35,7 @@ class HostConfig(Section):
     divided by this. Assumed: the fill buffers of a Golden Cove core's first-level cache."""
     memory_efficiency: float = Field(0.9, ge=0.01, le=1)
     """Share of an ideal controller's rate that the CPU's own memory controllers reach in reads."""
-    write_efficiency: float = Field(0.73, ge=0.01, le=1)
+    write_efficiency: float = Field(0.68, ge=0.01, le=1)
     """The same share for writes."""
     pack_ns: float = Field(2.3, ge=0, le=1e6)
     """One thread's time to put one index into a pooling unit's packet. `nearmem bench host`

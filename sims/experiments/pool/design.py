@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
@@ -28,6 +28,7 @@ from nearmem.sims.experiments.pool.verify import Outputs, Reference, gradient, t
 from nearmem.sims.result import Run
 from nearmem.sims.setup import Setup, Stopwatch
 from nearmem.sims.system.events import CHANNEL_BYTES, READ_BYTES, WRITTEN_BYTES, Event
+from nearmem.sims.system.ledger import Counts
 from nearmem.sims.system.platform import System
 
 NAME = "near-memory"
@@ -51,6 +52,8 @@ class Tally:
     spent_ps: Counter[str] = field(default_factory=Counter)
     round_trips: float = 1
     """Those that the run has waited for. Batches that are in flight together share theirs."""
+    warming: tuple[int, Counts] = field(default_factory=lambda: (0, Counter()))
+    """The time and the counts of the requests that are not measured."""
 
     def add(self, served: Served, job: PoolJob) -> None:
         spent_ps, latency_ps = self.spent_ps, served.finished_ps - served.submitted_ps
@@ -93,7 +96,8 @@ def run_design(
         for number, served in enumerate(_timed(every, stopwatch)):
             tally.add(served, job)
             if arrivals and number + 1 == arrivals.warming:
-                warm_ps, tally.latencies_ps = system.loads_ps(), []
+                warm_ps, tally.latencies_ps, tally.round_trips = system.loads_ps(), [], 0
+                tally.warming = served.finished_ps, system.ledger().counts
             if outputs and served.pooled is not None:
                 outputs.add(pooled := np.hstack(served.pooled))
                 if setup.verifies:
@@ -152,8 +156,8 @@ def describe(
             "load_bytes": sum(demand.shape.rows * demand.shape.row_bytes for demand in demands),
         },
         wall_s=stopwatch.total_s,
-        bottleneck=ledger.bottleneck(
-            time_ps - tally.spent_ps["idle"],
+        bottleneck=replace(ledger, counts=ledger.counts - tally.warming[1]).bottleneck(
+            time_ps - tally.spent_ps["idle"] - tally.warming[0],
             {f"{wait}, with batches so small": tally.round_trips * wait_ps},
         ),
         modelled_parts=["DRAM", "memory channel", "host and its cache"],

@@ -130,7 +130,7 @@ def test_the_other_standards_are_within_two_points(preset):
 
 
 def test_the_host_reaches_an_expander_through_its_link():
-    cxl = machine_with("cxl")
+    cxl = load_machine(machine_with("cxl"), {"host.memory_efficiency": 1})
     direct = load_machine(cxl, {"cxl.enabled": False})
     rows = np.random.default_rng(0).integers(2**26, size=5000) * 256
 

@@ -127,7 +127,7 @@ def test_the_break_even_bag_is_where_the_same_look_ups_stop_losing():
 def test_a_hot_table_shows_as_imbalance():
     run = near("mlperf:bags=16", dim=16, placement="table")
     assert run.metrics["imbalance"] == pytest.approx(8 * 100 / 214)
-    assert "busiest rank" in run.bottleneck
+    assert "the busiest has" in run.bottleneck
 
 
 def test_a_table_of_100_gb_costs_the_rows_touched():
@@ -169,7 +169,7 @@ def test_a_long_run_is_announced(cli, monkeypatch):
     def interrupted(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("nearmem.sims.experiments.pool.run.run_near", interrupted)
+    monkeypatch.setattr("nearmem.sims.experiments.pool.run.run_design", interrupted)
     assert "--engine model" in cli("pool", "zipf:rows=1e3,bags=1e4,bag=80", "--dim", 4096).err
     assert "--engine model" not in cli("pool", SMALL).err
 
