@@ -68,7 +68,8 @@ def _rules(
         return
     for part, pattern in _PARTS.items():
         yield pattern, not present[part], f"this job has no {part}"
-    yield _DRAM_INSIDE, command in _ON_DPUS, "the DPUs have banks of their own, in the section dpu"
+    uses_dram = command not in _ON_DPUS or (command == "linear" and machine.host.same_dram)
+    yield _DRAM_INSIDE, not uses_dram, "the DPUs have banks of their own, in the section dpu"
     yield "host.(count|sort)_ns", command in _ON_DPUS, "this job has no embedding rows"
     yield "energy", command in ("bench dram", "bench pcie"), "this job counts no energy"
     is_other_link = config.get("link", machine.pcie.name) != machine.pcie.name

@@ -13,6 +13,7 @@ from nearmem.models.machine import Machine
 from nearmem.models.units import PS_PER_NS
 from nearmem.sims.system.events import Event, Part
 from nearmem.sims.system.ledger import Ledger
+from nearmem.sims.system.memory.sharing import Memory
 
 _EVENTS = {
     "instructions": Event.DPU_INSTRUCTION,
@@ -23,6 +24,7 @@ _EVENTS = {
 } | {event.value: event for event in Event}
 KERNEL = Part.DPU_PIPELINES, Part.DPU_BANKS
 _LINK = Part.DPU_PORTS, Part.DPU_BUSES, Part.TRANSPOSING
+_HOST = tuple(part for part in Part if part not in KERNEL + _LINK)
 _CALLS = "the latency of calls that are too small to fill the link"
 # For each part of the time: its words, what is then busy, and words for the rest of it.
 _PHASES = {
@@ -30,7 +32,7 @@ _PHASES = {
     "launch": ("starting and stopping the DPUs", (), ""),
     "to_dpu": ("sending data to the DPUs", _LINK, _CALLS),
     "from_dpu": ("fetching data from the DPUs", _LINK, _CALLS),
-    "host": ("the host's work", (Part.THREADS, Part.CACHE, Part.PLAIN_MEMORY), "its reaction time"),
+    "host": ("the host's work", _HOST, "its reaction time"),
 }
 
 
@@ -82,17 +84,15 @@ def host_work(machine: Machine) -> HostWork:
     def cost(size_bytes: int, updates: bool) -> tuple[int, dict[str, int]]:
         host, job = machine.host, Ledger(machine)
         missed = max(size_bytes - round(host.cache_mb * 2**20), 0)
-        written = 2 * missed * updates
         job.add(Event.HIT_BYTE, size_bytes - missed)
         job.add(Event.MISSED_BYTE, missed)
-        job.add(Event.PLAIN_READ_BYTE, missed)
-        job.add(Event.PLAIN_WRITTEN_BYTE, written)
-        job.add(Event.PLAIN_ACTIVATE, (missed + written) / machine.dram.page_bytes)
         for event in (Event.APPLIED_BYTE, Event.STORED_BYTE) if updates else (Event.ADDED_BYTE,):
             job.add(event, size_bytes)
-        at_peak_bytes = missed / host.memory_efficiency + written / host.write_efficiency
-        memory_ps = at_peak_bytes / host.memory_gb_per_s * PS_PER_NS
-        time_ps = max(memory_ps, *job.busy_ps().values())
+        time_ps = max(job.busy_ps().values())
+        if missed:
+            memory = Memory(job, is_dram=host.same_dram)
+            memory_ps, _ = memory.stream(missed, 2 * missed * updates, machine.dram.page_bytes)
+            time_ps = max(memory_ps, *job.busy_ps().values())
         time_ps += 0 if updates else host.reaction_ns * PS_PER_NS
         return math.ceil(time_ps), {event.value: n for (event, _), n in job.counts.items() if n}
 

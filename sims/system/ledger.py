@@ -40,7 +40,7 @@ class Ledger:
     def members(self, part: Part) -> int:
         """How many of this part work side by side."""
         machine = self.machine
-        buses = self.ranks // machine.pool.ranks_per_unit
+        buses = (self.ranks or machine.ranks) // machine.pool.ranks_per_unit
         counts = {Part.CHANNELS: machine.dram.channels, Part.THREADS: machine.host.threads}
         counts |= dict.fromkeys([Part.RANKS, Part.OPENING, Part.LANES], buses)
         counts |= dict.fromkeys([Part.PCIE_IN, Part.PCIE_OUT, Part.DEVICES], self.devices)

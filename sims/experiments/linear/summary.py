@@ -59,7 +59,9 @@ def roofline(job: Job, data: Summary, machine: Machine) -> dict[str, list[dict[s
     """PIM-Opt's two baselines, and the machine's own host where its memory is described."""
     kernel, rows, processors = job.layout.kernel, [], [SERVER_CPU, A100]
     if machine.host.same_dram:
-        processors.append(Processor(OWN_HOST, math.inf, machine.host.memory_gb_per_s * 1e9))
+        link_gb_per_s = machine.cxl.gb_per_s if machine.cxl.enabled else math.inf
+        gb_per_s = min(machine.dram.peak_gb_per_s, link_gb_per_s)
+        processors.append(Processor(OWN_HOST, math.inf, gb_per_s * 1e9))
     value_bytes = 8 if kernel.is_sparse and not kernel.is_binary else 4
     for processor in processors:
         epoch_s, limit = epoch_estimate(processor, data.nonzeros * data.samples, value_bytes)

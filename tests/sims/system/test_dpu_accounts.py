@@ -63,7 +63,8 @@ def check(run, machine, dpus):
     assert count("dpu_standby", energy.dpu_standby_mw * 1e9) <= dpus * run.time_s * SLACK
     host_s = parts_s.get("host", 0) * SLACK
     memory_bytes = count("channel", 8 * energy.channel_pj_per_bit)
-    assert memory_bytes <= host.memory_gb_per_s * 1e9 * host_s
+    peak_gb_per_s = machine.dram.peak_gb_per_s if host.same_dram else host.memory_gb_per_s
+    assert memory_bytes <= peak_gb_per_s * 1e9 * host_s
     cache_bytes = count("host_cache", 8 * energy.host_cache_pj_per_bit)
     assert cache_bytes <= host.cache_gb_per_s * 1e9 * host_s
     transposing_s = sum(
@@ -86,16 +87,17 @@ def check(run, machine, dpus):
     assert not share or abs(int(share[1]) - 100 * kernel_s[fuller] / parts_s["kernel"]) <= 0.51
 
 
-@settings(max_examples=15)
+@settings(max_examples=25)
 @given(
     KEYS,
+    st.sampled_from(["server", "recnmp"]),
     st.sampled_from(["rtl", "model"]),
     st.sampled_from(["dense:per_dpu=32,features=12", "sparse:per_dpu=32,features=100"]),
     st.sampled_from(ALGORITHMS),
     st.integers(1, 5),
 )
-def test_linear(keys, engine, data, algorithm, dpus):
-    setup = Setup(machine=load_machine("recnmp", keys), engine=engine)
+def test_linear(keys, preset, engine, data, algorithm, dpus):
+    setup = Setup(machine=load_machine(preset, keys), engine=engine)
     (run,) = train(data, algorithm, setup, dpus=dpus, epochs=1, batch=16)
     check(run, setup.machine, dpus)
     assert run.energy_parts_j["host_cache"] > 0 < run.breakdown_s["host"]

@@ -43,9 +43,10 @@ def test_what_a_result_holds(cli, tmp_path):
         assert 0 < abs(run["metrics"]["float_gap_loss"]) < 1e-3
     assert (own["name"], own["metrics"]["float_gap_loss"]) == ("local-momentum", None)
 
-    ((title, (cpu, gpu)),) = result["tables"].items()
+    ((title, (cpu, gpu, own_host)),) = result["tables"].items()
     assert "estimates" in title
     assert cpu["estimate_s"] == pytest.approx(3 * 256 * 8 * 4 / 409.6e9)
+    assert own_host["estimate_s"] == pytest.approx(3 * 256 * 8 * 4 / 307.2e9, rel=0.01)
     assert gpu["estimate_s"] < cpu["estimate_s"]
     events = json.loads((tmp_path / "timeline.json").read_text())["traceEvents"]
     assert sum(each["name"] == "kernel" for each in events) == 3 + 24 + 24 + 3
