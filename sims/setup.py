@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from nearmem.host_driver import progress
 from nearmem.models import arguments
@@ -12,8 +12,10 @@ from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine
 from nearmem.models.machine.files import MachineSource, load_machine
 from nearmem.models.settings import SWITCH, Checked, Kind, built, like, one_of, read_whole, setting
-from nearmem.sims.checkpoints.folder import Checkpoints
 from nearmem.sims.native.options import NativeOptions
+
+if TYPE_CHECKING:
+    from nearmem.sims.checkpoints.folder import Checkpoints
 
 ENGINES = ("rtl", "model", "board")
 _LONG_RUN_S = 60
@@ -43,7 +45,7 @@ class Setup(Simulation):
     seed: int = like(Simulation, "seed")
     timing_only: bool = setting(False, SWITCH, "with --engine model: skip the values")
     port: str | None = setting(None, Kind("DEVICE"), "with --engine board: its serial device")
-    checkpoints: Checkpoints | None = None
+    checkpoints: "Checkpoints | None" = None
     """Where runs keep checkpoints. A run goes on from one that it finds there."""
     native: NativeOptions = field(default_factory=NativeOptions)
 

@@ -4,11 +4,16 @@ Each has a `description`: one line that says what it holds and where it came fro
 """
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+_NAMES = ("description", "name")
+_FIRST_DEFAULTS = ("weights", "seed", "nonzeros", "alpha")
+"""The fields with a default that the first release's data sets and generators had."""
 
 
 @dataclass(frozen=True)
@@ -112,18 +117,22 @@ class Ratings:
     description: str
 
 
-def fingerprint(*data: Any) -> str:
-    """Tells data sets apart by their content, whatever their files and tables are called."""
-    digest = hashlib.sha256()
+def fingerprint(*data: Any, counted: Collection[str] = ()) -> str:
+    """Tells data sets apart by their content, whatever their files and tables are called.
+
+    Checkpoints store it. So a field that is added later adds nothing while it has its default,
+    unless it is named in `counted`.
+    """
+    digest, counted = hashlib.sha256(), {*counted, *_FIRST_DEFAULTS}
     pending = list(data)
     while pending:
         each = pending.pop()
-        if isinstance(each, Bags):
-            # Checkpoints store this digest, so a table without a width must add nothing for it.
-            pending += [each.rows, each.indices, each.offsets, each.weights]
-            pending += [] if each.dim is None else [each.dim]
-        elif is_dataclass(each):
-            pending += [getattr(each, f.name) for f in fields(each) if f.name != "description"]
+        if is_dataclass(each):
+            for field in fields(each):
+                value = getattr(each, field.name)
+                is_default = type(value) is type(field.default) and value == field.default
+                if field.name not in _NAMES and (field.name in counted or not is_default):
+                    pending.append(value)
         elif isinstance(each, tuple | list):
             pending += each
         elif hasattr(each, "indptr"):  # a sparse matrix, recognised without importing SciPy

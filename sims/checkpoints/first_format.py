@@ -18,6 +18,7 @@ import numpy as np
 
 from nearmem.host_driver.cache import fingerprint
 from nearmem.host_driver.checkpoint import differences
+from nearmem.host_driver.data import types
 from nearmem.models.machine.files import Named, load_machine
 from nearmem.models.text import flattened
 from nearmem.sims.identity import SHOWN_DIGITS, file_digests, stored_version
@@ -62,6 +63,11 @@ def machine_changes(stored: Mapping[str, Any], named: Named) -> list[str]:
     # A key that was added since had its default.
     then = {key: plain[key] for key in named.keys} | dict(flattened(stored))
     return differences(then, meant, "machine.")
+
+
+def other_fingerprint(data: Any) -> str:
+    """Releases 0.2.0 and 0.3.0 also hashed the `batch` of a trace that has none."""
+    return types.fingerprint(data, counted=["batch"])
 
 
 def code_digests(code: Iterable[object]) -> str:

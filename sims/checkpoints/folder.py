@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from nearmem.host_driver import progress
 from nearmem.host_driver.checkpoint import FORMAT, Checkpoint, differences, read_header
+from nearmem.host_driver.data.types import fingerprint
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine
 from nearmem.models.machine.files import load_machine, named_by
@@ -50,6 +51,15 @@ class Checkpoints:
                 "time. The same command with a new --out would simulate today's machine."
             )
             progress.note(self._remarks[0])
+
+    def fingerprint(self, data: Any) -> str:
+        """The hash by which `open` is told the data."""
+        digest = fingerprint(data)
+        old = [each["identity"] for each in self._stored.values() if each["format"] < FORMAT]
+        for stored in old:
+            if stored["data"] != digest and stored["data"] == first_format.other_fingerprint(data):
+                stored["data"] = digest
+        return digest
 
     def with_stored_defaults(
         self, runs: Iterable[str], settings: _Settings, job: Mapping[str, Any]

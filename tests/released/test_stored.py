@@ -1,12 +1,14 @@
 """What earlier releases stored still opens, and a checkpoint ends with its release's digest.
 
 The commit e6ebdc3 wrote `bounce`, `own-policy`, `pooled` and the folders that begin with `first-`,
-and b8c6d1a wrote the others. Samples of other formats lie beside the tests that read them.
+release 0.3.0 wrote `third-trace`, and b8c6d1a wrote the others.
+Samples of other formats lie beside the tests that read them.
 """
 
 import csv
 import shutil
 from contextlib import nullcontext
+from dataclasses import asdict, make_dataclass
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +17,8 @@ import pytest
 
 import nearmem
 from nearmem.host_driver.checkpoint import read_header
+from nearmem.host_driver.data import TraceGenerator, parse_generator
+from nearmem.host_driver.data.types import fingerprint
 from nearmem.host_driver.files import write_arrays
 from nearmem.host_driver.pooling.placement import place
 from nearmem.models.text import flattened
@@ -37,6 +41,8 @@ COMMANDS = {
     "gpu": f"{JOB} --engine model --machine rtx4090,narrow.toml --set host.threads=4",
     "server": f"embed zipf:rows=60,tables=1,bag=8 --learner dlrm {SIZES} --engine model "
     "--machine server --host-memory pool",
+    "first-trace": f"embed bags.txt --learner lookup {SIZES} --engine model",
+    "third-trace": f"embed bags.txt --learner lookup {SIZES} --engine model",
     "first-linear": f"{LINEAR} --algo ma-sgd",
     "upmem": f"{LINEAR} --algo ma-sgd --machine upmem --shards sorted --local-steps 2",
     "own-algorithm": f"{LINEAR} --algo optimiser.py",
@@ -116,6 +122,22 @@ def test_the_same_command_goes_on_with_the_stored_machine(resume, folder, digest
 def test_another_command_is_refused_with_the_cause(resume, folder, more, without, cause):
     outcome = resume(folder, more, without)
     assert (outcome.status, cause in outcome.err) == (2, True), outcome.err
+
+
+@pytest.mark.parametrize("folder", ["first-trace", "third-trace"])
+def test_a_file_is_known_by_either_releases_hash(resume, folder):
+    text = (file := Path("bags.txt")).read_text()
+    file.write_text(text + text)
+    assert "data was" in resume(folder).err
+    file.write_text(text)
+    assert resume(folder).json["runs"][0]["digest"].startswith("b2e2456e173afd0f95af6113fb6148f7")
+
+
+def test_a_field_that_a_later_release_adds_leaves_the_hash_alone():
+    later = make_dataclass("Later", [("added", int, 0)], bases=(TraceGenerator,), frozen=True)
+    today = parse_generator("zipf:rows=60", 0)
+    assert fingerprint(later(**asdict(today))) == fingerprint(today)
+    assert fingerprint(later(**asdict(today), added=1)) != fingerprint(today)
 
 
 def test_defaults_may_be_spelt_out(resume):

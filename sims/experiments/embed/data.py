@@ -12,7 +12,7 @@ from nearmem.host_driver import data as readers
 from nearmem.host_driver import progress
 from nearmem.host_driver.data.limits import require_memory
 from nearmem.host_driver.data.options import Files, ReadOptions
-from nearmem.host_driver.data.types import ClickLog, Trace, fingerprint
+from nearmem.host_driver.data.types import ClickLog, Trace
 from nearmem.host_driver.embedding.store import Tuning
 from nearmem.models.errors import InputError
 from nearmem.models.learners import LEARNERS, Learner, Options
@@ -81,12 +81,13 @@ def require_window_memory(learner: Learner, tuning: Tuning, *, values: bool) -> 
     )
 
 
-def job_fingerprint(learner: Learner, data: Any, test: Any) -> str:
-    """A hash of the data. For a user's learner it covers the files that it reads itself."""
+def job_data(learner: Learner, data: Any, test: Any) -> list[Any]:
+    """What tells this data from any other. A user's learner reads its files itself."""
     if type(learner) in LEARNERS.values():
-        return fingerprint(data, test)
+        return [data, test]
     named = [data, *(test if isinstance(test, list) else [test])]
-    return fingerprint(type(learner), [_content(each) for each in named], learner.tables)
+    tables = [(table.name, table.rows, table.ids) for table in learner.tables]
+    return [type(learner), [_content(each) for each in named], tables]
 
 
 def keys_per_step(learner: Learner) -> int:

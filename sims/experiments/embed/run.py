@@ -20,7 +20,7 @@ from nearmem.models.learners.base import Ints, Learner, Options
 from nearmem.sims.experiments.embed import arrays, summary
 from nearmem.sims.experiments.embed.data import (
     build_learner,
-    job_fingerprint,
+    job_data,
     require_window_memory,
 )
 from nearmem.sims.experiments.embed.settings import (
@@ -71,7 +71,7 @@ def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None
         kept = checkpoints.with_stored_defaults([each.name for each in made], settings, job)
         if kept != settings:
             return run_embed(data, kept, given, test)
-        fingerprint = job_fingerprint(learner, data, test)
+        fingerprint = checkpoints.fingerprint(job_data(learner, data, test))
         shared = setup.with_common({**job, "data": fingerprint, "ranks": ranks})
     setup.announce("embed", *(learner.steps * each for each in _step_estimates_s(stores, made)))
     runs, remarks = [], summary.idle_options(settings, made, setup)

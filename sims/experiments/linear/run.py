@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from nearmem.host_driver import progress
 from nearmem.host_driver.blocks.dpu.api import Account, Dpus
 from nearmem.host_driver.checkpoint import Checkpoint
-from nearmem.host_driver.data.types import Labelled, fingerprint
+from nearmem.host_driver.data.types import Labelled
 from nearmem.host_driver.linear.algorithms import LinearAlgorithm, State
 from nearmem.host_driver.linear.formats import Array, to_fixed, to_real
 from nearmem.host_driver.linear.job import (
@@ -32,7 +32,6 @@ from nearmem.models.units import seconds
 from nearmem.sims.blocks.dpu.cluster.block import SpreadDpus, live_workers
 from nearmem.sims.blocks.dpu.model.block import ComputingDpus, TimedDpus
 from nearmem.sims.blocks.dpu.model.fit import fitted_clock, unchecked
-from nearmem.sims.checkpoints.folder import Checkpoints
 from nearmem.sims.experiments.linear import summary as findings
 from nearmem.sims.experiments.linear.costs import figures, rough_step_cycles
 from nearmem.sims.experiments.linear.quality import (
@@ -51,6 +50,8 @@ from nearmem.sims.system.dpus import host_work
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from nearmem.sims.checkpoints.folder import Checkpoints
 
 _CORE = "DPU pipeline, scratchpad and DMA engine"
 _COUNTERS = ("steps", "gradients", "pulls", "saturations", "host_saturations")
@@ -187,7 +188,7 @@ class _Training:
         findings.add_quality(run, job, judge, floating_weights(job) if judge else None)
         return run
 
-    def _own_checkpoint(self, checkpoints: Checkpoints, settings: Settings) -> Checkpoint:
+    def _own_checkpoint(self, checkpoints: "Checkpoints", settings: Settings) -> Checkpoint:
         algorithm, plan, setup = self.job.algorithm, self.job.plan, self._setup
         job = asdict(plan) | {
             "rate": plan.rates[0],
@@ -198,7 +199,7 @@ class _Training:
         if (kept := checkpoints.with_stored_defaults([algorithm.name], settings, job)) != settings:
             self.job = prepare(algorithm, kept, self._data.samples, setup.machine.dpu, setup.seed)
             return self._own_checkpoint(checkpoints, kept)
-        job = setup.with_common(job) | {"data": fingerprint(self._data.source)}
+        job = setup.with_common(job) | {"data": checkpoints.fingerprint(self._data.source)}
         return checkpoints.open(algorithm.name, job, settings, [algorithm])
 
     def _train(self, dpus: Dpus) -> State:

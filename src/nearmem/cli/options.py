@@ -9,7 +9,6 @@ from nearmem.cli.values import whole
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine, load_machine
 from nearmem.models.settings import built, declared, one_of
-from nearmem.sims.checkpoints.folder import Checkpoints
 from nearmem.sims.native.options import NativeOptions, Waves
 from nearmem.sims.setup import Setup, Simulation
 
@@ -83,9 +82,12 @@ def setup_from(args: Namespace) -> Setup:
         if getattr(args, flag) and args.out is None:
             raise InputError(f"--{flag} needs --out DIR")
     native = NativeOptions(waves=args.waves and Waves(args.out / "waves.vcd", *args.waves))
-    checkpoints = args.out and Checkpoints(args.out, args.machine, args.set)
-    machine = checkpoints.machine if checkpoints else machine_from(args)
-    return built(Setup, args, machine=machine, checkpoints=checkpoints, native=native)
+    if not args.out:
+        return built(Setup, args, machine=machine_from(args), native=native)
+    from nearmem.sims.checkpoints.folder import Checkpoints  # a run without --out starts sooner
+
+    checkpoints = Checkpoints(args.out, args.machine, args.set)
+    return built(Setup, args, machine=checkpoints.machine, checkpoints=checkpoints, native=native)
 
 
 def _window(text: str) -> list[int]:

@@ -69,8 +69,9 @@ def run(args: Namespace) -> None:
     simulate = _simulate_program if spec.command in main.WRAPPERS else main.simulate
     command = Command(partial(simulate, start=start), points.parse, points.files_read)
     if min(stated, spec.format) < FORMAT:
-        cause = f"{args.spec} has" if stated == spec.format else f"{args.out} was begun with"
-        progress.note(f"Since {cause} format {spec.format}, its machines start from {start}.")
+        cause = f"{args.spec} has" if stated == spec.format else f"The sweep in {args.out} has"
+        origin = f"{start}, the earlier default" if spec.format < FORMAT else "today's default"
+        progress.note(f"{cause} format {spec.format}, so its machines start from {origin}.")
     if spec.command in main.WRAPPERS:
         _warn_of_one_binary(spec, points)
     document, failures = run_sweep(spec, args.out, cluster, command)
