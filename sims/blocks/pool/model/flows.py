@@ -31,6 +31,7 @@ class Flow:
         """The time in which any unit was busy, and the number of unbroken stretches in it."""
         self._queues: list[deque[_QueuedPhase]] = [deque() for _ in range(units)]
         self._channels, self._buffer_ps = channels, buffer_ps
+        self._known_ps: dict[int, float] | None = None  # the lengths, until a phase comes or goes
 
     def add(self, unit: int, ticket: int, phases: Sequence[Phase]) -> None:
         self.stretches += not any(self._queues)
@@ -39,6 +40,7 @@ class Flow:
             self._send_early(queue[-1], queued[0])
         queued[-1].ticket = ticket
         queue.extend(queued)
+        self._known_ps = None
 
     def _send_early(self, earlier: _QueuedPhase, later: _QueuedPhase) -> None:
         """A job's start fills the command buffer while the link carries the last job's results."""
@@ -50,7 +52,9 @@ class Flow:
 
     def step(self, end_ps: float) -> list[int]:
         """Runs to the end of the next phase, or to `end_ps`. Returns the jobs that ended."""
-        lengths_ps = self._lengths_ps()
+        lengths_ps = self._known_ps = (
+            self._lengths_ps() if self._known_ps is None else self._known_ps
+        )
         ends = (self._queues[unit][0].left * length for unit, length in lengths_ps.items())
         step_ps = min(min(ends, default=math.inf), end_ps - self.now_ps)
         self.now_ps = end_ps if step_ps == end_ps - self.now_ps else self.now_ps + step_ps
@@ -62,7 +66,9 @@ class Flow:
             self.starved_ps += step_ps * (1 - work.phase.unit_ps / length_ps)
             if work.left * length_ps > step_ps + 1:
                 work.left -= step_ps / length_ps
-            elif (ticket := self._queues[unit].popleft().ticket) is not None:
+                continue
+            self._known_ps = None
+            if (ticket := self._queues[unit].popleft().ticket) is not None:
                 ended.append(ticket)
         return ended
 
