@@ -69,6 +69,8 @@ class Trainer:
         # Keys are known ahead, so the threads do a step's upkeep while the one before it runs.
         self._finish_upkeep()
         self._upkeep.append(work := Work(queue_operations=self.store.upkeep_operations()))
+        if self.store.pools_on_devices:  # each gets a row once, however often it uses it
+            work.counted_keys = sum(len(batch.keys) for batch in self.announced[0])
         self.host.cpu.run("upkeep", work, self._upkeep.pop, background=True)
         delivery = Delivery(self.store.read(), self._dense.read())
         if self.reference:

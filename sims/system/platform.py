@@ -133,7 +133,11 @@ class System:
         if far.place != HOST:
             ledger.add(ways[not transfer.is_write], far.size_bytes, far.place)
         elif size_bytes := far.size_bytes:
-            sizes = (0, size_bytes) if transfer.is_write else (size_bytes + fetched_bytes, 0)
+            sizes = (
+                (fetched_bytes, size_bytes)
+                if transfer.is_write
+                else (size_bytes + fetched_bytes, 0)
+            )
             links_ps = size_bytes * self._wire_ps / ledger.devices
             self._main.add_dma(
                 transfer.is_write, self._main.stream(*sizes, far.row_bytes), links_ps

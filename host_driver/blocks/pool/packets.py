@@ -24,6 +24,7 @@ from nearmem.models.tables import INT8_TAIL_BYTES, stable_order
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.integer[Any]]
 
+_LAST, _TURN = np.uint32(ENTRY.encode(last=1)), np.uint32(ENTRY.encode(turn=1))
 _UPDATES = {"sgd": Operation.UPDATE, "rowwise-adagrad": Operation.ADAGRAD}
 
 
@@ -40,25 +41,25 @@ class Schedule(NamedTuple):
     @property
     def closes(self) -> NDArray[np.bool_]:
         """Whether each entry is the last of its bag."""
-        return (self.flags & np.uint32(ENTRY.encode(last=1))).astype(np.bool_)
+        return (self.flags & _LAST).astype(np.bool_)
 
 
 def interleave(lengths: Integers, way_count: int) -> Schedule:
     """Cuts the bags, none empty, into runs of about equal length, and takes from each in turn."""
-    ends = np.cumsum(lengths)
+    ends = lengths.cumsum()
     if not len(ends):
         return Schedule(ends, np.empty(0, np.uint32), ends)
     way_of_bag = (2 * ends - lengths) * way_count // (2 * ends[-1])
     run_lengths = np.bincount(way_of_bag, lengths).astype(np.int64)
     # Longer runs take the lower ways, so that the ways in use are always the first few.
-    way_of_run = np.argsort(np.argsort(-run_lengths, kind="stable"))
-    way = np.repeat(way_of_run, run_lengths)
-    turn = np.arange(ends[-1]) - np.repeat(np.cumsum(run_lengths) - run_lengths, run_lengths)
+    way_of_run = (-run_lengths).argsort(kind="stable").argsort()
+    way = way_of_run.repeat(run_lengths)
+    turn = np.arange(ends[-1]) - (run_lengths.cumsum() - run_lengths).repeat(run_lengths)
     ways_in_turn = np.bincount(turn)
-    places = (np.cumsum(ways_in_turn) - ways_in_turn)[turn] + way
-    flags = (way == ways_in_turn[turn] - 1) * np.uint32(ENTRY.encode(turn=1))
-    flags[ends - 1] |= ENTRY.encode(last=1)
-    return Schedule(places, flags, np.argsort(places[ends - 1]))
+    places = (ways_in_turn.cumsum() - ways_in_turn)[turn] + way
+    flags = (way == ways_in_turn[turn] - 1) * _TURN
+    flags[ends - 1] |= _LAST
+    return Schedule(places, flags, places[ends - 1].argsort())
 
 
 def lookup_packet(job: Lookup, tag: int, *, flush: bool = False) -> tuple[Bytes, Integers]:

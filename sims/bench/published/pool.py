@@ -24,7 +24,8 @@ def figures(machine: Machine) -> list[Figure]:
             theirs,
             _speedup(run(ranks)),
             "×",
-            why=f"{_OUR_TRACE}; their traces are not public.",
+            why=f"{_OUR_TRACE}, since their traces are not public. It is one batch, so the units "
+            "wait while the host's eight threads pack its commands.",
         )
         for ranks, theirs in ((2, 1.96), (4, 3.83), (8, 7.35))
     ]
@@ -46,7 +47,8 @@ def figures(machine: Machine) -> list[Figure]:
             45.8,
             _saved_percent(run(8)),
             "%",
-            why="Ours counts the DRAM and the channel at this machine's constants, with no cache.",
+            why="Ours counts the DRAM, the channel and the hop from the chips to the unit, which "
+            "costs 70% as much as the channel.",
         ),
         Figure(
             _AXDIMM,
@@ -62,7 +64,7 @@ def figures(machine: Machine) -> list[Figure]:
             31.6,
             _saved_percent(run(2)),
             "%",
-            why="Ours counts the DRAM and the channel, but not an FPGA's own power.",
+            why="Ours counts the same parts, and not an FPGA's own power.",
         ),
         Figure(
             _TENSORDIMM,
@@ -98,4 +100,4 @@ def _saved_percent(result: Result) -> float:
 
 def _memory_j(run: Run) -> float:
     parts = run.energy_parts_j.items()
-    return sum(joules for name, joules in parts if name.startswith(("dram", "channel")))
+    return sum(joules for name, joules in parts if name.startswith(("dram", "channel", "pool_hop")))

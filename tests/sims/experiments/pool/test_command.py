@@ -37,7 +37,9 @@ def near(trace, **options):
     ],
 )
 def test_eight_ranks_beat_a_host_that_keeps_its_channel_full(bags, dim, least):
-    host, run = compare_pooling(f"{UNIFORM}{bags}", dim=dim, placement="table")
+    """A short run would mostly show the packing of its first batch, so that is left out."""
+    options = {"dim": dim, "placement": "table", "machine": {"host.pack_ns": 0}}
+    host, run = compare_pooling(f"{UNIFORM}{bags}", **options)
     assert host.link_bytes / host.time_s > 0.89 * 19.2e9
     assert run.verified
     assert run.digest == host.digest
@@ -99,7 +101,7 @@ def test_threads_and_skipping_change_nothing():
 
 def test_ranks_behind_one_unit_share_its_bus_and_channels_do_not():
     def time_s(trace, *settings):
-        return near(trace, machine=machine(*settings), engine="model").time_s
+        return near(trace, machine=machine("host.pack_ns=0", *settings), engine="model").time_s
 
     pooled, one_id = f"{UNIFORM}64", "zipf:tables=8,bags=2048"
     assert time_s(pooled, "pool.ranks_per_unit=2") / time_s(pooled) == pytest.approx(2, rel=0.1)

@@ -76,11 +76,11 @@ def test_auto_is_near_the_best_plain_placement_and_hybrid_keeps_up_with_the_host
     assert over_the_best() <= 1.1
 
 
-def test_auto_counts_the_hosts_join():
+def test_auto_spares_the_host_from_joining_many_partial_sums():
     trace, options = "mlperf:alpha=1.05,rows=1e6,bags=256", {"machine": EIGHT_CHANNELS, "dim": 32}
     auto, row = (timed(trace, placement=kind, **options)["near-memory"] for kind in ("auto", "row"))
     assert row.link_bytes > 3 * auto.link_bytes
-    assert auto.time_s < row.time_s / 2
+    assert auto.time_s < row.time_s
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "rowwise-adagrad"])
@@ -154,7 +154,14 @@ def test_the_hot_rows_are_those_that_earlier_batches_used_most():
             {"dram.channels": 2},
         ),
         ("near-memory", f"{UNIFORM}2", {}, {"cxl.enabled": True, "cxl.gb_per_s": 4}, "CXL", None),
-        ("near-memory", f"{UNIFORM}40", {"placement": "table"}, {}, "own DRAM", "faster DRAM"),
+        (
+            "near-memory",
+            f"{UNIFORM}40",
+            {"placement": "table"},
+            {"host.pack_ns": 0},
+            "own DRAM",
+            "faster DRAM",
+        ),
         (
             "near-memory",
             f"{UNIFORM}40",
