@@ -50,8 +50,7 @@ def test_ranks_overlap_and_the_programs_clocks_show_simulated_time(upmem):
     joules, *times_s = map(float, printed.split()[-5:])
     launch_s = run["counters"]["cycles"] / 6 / 1e6
     assert run["breakdown_s"]["kernel"] == pytest.approx(2 * launch_s, rel=0.01)
-    busy = run["metrics"]["instructions_per_cycle"]
-    assert run["metrics"]["bound_s"] == pytest.approx(2 * launch_s * busy, rel=0.01)
+    assert run["metrics"]["bound_s"] == pytest.approx(run["counters"]["instructions"] / 4 / 1e6)
     assert times_s == pytest.approx([launch_s] * 4, rel=0.2)
     assert joules == pytest.approx(run["energy_j"] / 2, rel=0.05)
     assert sum(run["breakdown_s"].values()) == pytest.approx(run["time_s"])
