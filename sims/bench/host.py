@@ -3,6 +3,7 @@
 import ctypes
 import time
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def bench_host(repeats: int, seed: int = 0) -> Result:
     with progress.task("Compiling the kernels, and timing this computer's CPU"):
         kernels, random = _Kernels(repeats), np.random.default_rng(seed)
         found = {name: _times_ns(kernels, random, alpha) for name, alpha in _SKEWS.items()}
-        means = {key: np.mean([each[key] for each in found.values()]) for key in found["zipf"]}
+        means = {key: fmean(each[key] for each in found.values()) for key in found["zipf"]}
         found["host"] = _reading(kernels, random) | means
     runs = [
         Run(name=name, engine="model", verified=True, time_s=None, metrics={**metrics})

@@ -14,6 +14,7 @@ def test_it_prints_a_machine_file_of_this_computers_rates(cli, tmp_path):
     assert {key for key in type(mine).model_fields if key.endswith("_ns")} - {*keys} == {
         "reaction_ns"
     }
+    assert mine.threads == load_machine("server").host.threads
     assert 0 < mine.add_128b_ns < mine.sort_ns < mine.memory_latency_ns
 
 

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from nearmem.cli.values import count
+from nearmem.models.machine.files import FORMAT
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 
@@ -22,7 +23,7 @@ def simulate(args: Namespace, setup: Setup) -> Result:
 
 
 def show(result: Result, args: Namespace) -> None:
-    print("[host]")
+    print(f"format = {FORMAT}\n\n[host]")
     for key, value in result["host"].metrics.items():
         skews = [
             f"{run.name} {run.metrics[key]:.3g}" for run in result.runs[:-1] if key in run.metrics
