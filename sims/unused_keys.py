@@ -16,7 +16,7 @@ _PARTS = {
     "DPUs": r"dpu\.|energy.dpu_",
     "pooling units": r"pool\.(?!ranks_per_unit)|energy.pool_|host.pack_ns",
     "PCIe links": r"dma\.|pcie\.|energy.pcie_",
-    "GPUs": r"device\.|energy.gpu_|host.(price_usd|queue_op_ns)",
+    "GPUs": r"device\.|energy.gpu_|(host|pool).price_usd|host.queue_op_ns",
 }
 _ON_DPUS = ("linear", "kernel", "upmem", "bench dpu")
 _DRAM_INSIDE = r"dram\.(bank|row_command|cl|cwl|t_(?!rfc|refi)|read_queue|write_buffer)"
@@ -71,7 +71,7 @@ def _rules(
     uses_dram = command not in _ON_DPUS or (command == "linear" and machine.host.same_dram)
     yield _DRAM_INSIDE, not uses_dram, "the DPUs have banks of their own, in the section dpu"
     yield "host.(count|sort)_ns", command in _ON_DPUS, "this job has no embedding rows"
-    yield "energy", command in ("bench dram", "bench pcie"), "this job counts no energy"
+    yield "energy", command == "bench pcie", "this job counts no energy"
     is_other_link = config.get("link", machine.pcie.name) != machine.pcie.name
     yield "pcie.(generation|lanes)", is_other_link, "--link replaces the machine's link"
     host, ranks = machine.host, config.get("ranks")

@@ -40,14 +40,17 @@ class Loop:
         self,
         checkpoint: Checkpoint | None = None,
         advance: Callable[[float], None] = lambda steps: None,
+        begin: Callable[[int], None] = lambda step: None,
     ) -> Trained:
-        """Goes on from `checkpoint` if that holds one. Calls `advance` with the steps done."""
+        """Goes on from `checkpoint` if that holds one. Calls `begin` with the first step that is
+        left, and `advance` with the steps done."""
         checkpoint, trainer, steps = checkpoint or Checkpoint(), self._trainer, self._learner.steps
         if saved := checkpoint.load():
             self._resume(saved, checkpoint)
         else:
             trainer.start()
-        advance(first := trainer.step)
+        begin(first := trainer.step)
+        advance(first)
         interval = 0
         for number in range(first, steps):
             batches = self._look_ahead()

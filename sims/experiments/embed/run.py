@@ -9,6 +9,7 @@ import numpy as np
 
 from nearmem.host_driver import progress
 from nearmem.host_driver.checkpoint import Checkpoint
+from nearmem.host_driver.data.generators import TraceGenerator
 from nearmem.host_driver.data.types import Trace
 from nearmem.host_driver.embedding.frugal.placement import DoesNotFitError
 from nearmem.host_driver.embedding.frugal.policies import POLICIES, FlushPolicy
@@ -31,13 +32,14 @@ from nearmem.sims.experiments.embed.settings import (
     policy_classes,
     variants,
 )
-from nearmem.sims.experiments.embed.stores import Stores
+from nearmem.sims.experiments.embed.stores import Simulated, Stores
 from nearmem.sims.experiments.embed.verify import naming_the_run
 from nearmem.sims.experiments.optimizers import find_optimizer
 from nearmem.sims.experiments.pool.design import rtl_estimate_s
 from nearmem.sims.experiments.pool.summary import capacity_note
 from nearmem.sims.result import Result, Run, digest_of
 from nearmem.sims.setup import Setup, Stopwatch
+from nearmem.sims.system.memory.warm import warm_rows
 
 # Rough costs of simulating, for the notice before a long run.
 _WALL_S_PER_STEP = 0.003
@@ -89,7 +91,7 @@ def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None
             checkpoint = checkpoints.open(variant.name, identity, settings, code)
         # A user's learner may keep state, which must not carry over from one run to the next.
         own = learner if type(learner) in LEARNERS.values() else new_learner()
-        runs.append(_run(stores, variant, own, checkpoint, remarks))
+        runs.append(_run(stores, variant, own, data, checkpoint, remarks))
 
     described = {"description": getattr(data, "description", None)}
     config = given.config(**job, policy=[each.name for each in policies], **described)
@@ -132,14 +134,20 @@ def _misfits(stores: Stores, made: Sequence[Variant]) -> dict[Variant, str]:
 
 
 def _run(
-    stores: Stores, variant: Variant, learner: Learner, checkpoint: Checkpoint, remarks: list[str]
+    stores: Stores,
+    variant: Variant,
+    learner: Learner,
+    data: Any,
+    checkpoint: Checkpoint,
+    remarks: list[str],
 ) -> Run:
     setup, watch = stores.setup, Stopwatch()
     with stores.open(variant, learner) as simulated:
         loop = Loop(learner, simulated.trainer)
+        warm = partial(_warm_cache, stores, simulated, learner, data)
         with progress.task(variant.name, learner.steps) as advance, naming_the_run(variant.name):
             with watch.running():
-                trained = loop.train(checkpoint, advance)
+                trained = loop.train(checkpoint, advance, warm)
         run = summary.describe(simulated, setup, learner.steps * learner.samples_per_step)
         remarks += (doubts := simulated.remarks())
     summary.add_error(run, bool(doubts))
@@ -151,6 +159,19 @@ def _run(
         run.metrics = (quality := arrays.quality(learner, trained)) | run.metrics
         run.history[-1] |= quality
     return run
+
+
+def _warm_cache(
+    stores: Stores, simulated: Simulated, learner: Learner, data: Any, first_step: int
+) -> None:
+    """A CPU that pools a generator's look-ups has long been doing so."""
+    if simulated.variant.memory != "cpu" or not isinstance(data, TraceGenerator):
+        return
+    if tuple(table.rows for table in learner.tables) == data.rows:  # an own learner's may differ
+        steps, shapes = range(first_step, learner.steps), [each.shape for each in stores.demands]
+        batches = (data.batch(step, learner.samples_per_step) for step in steps)
+        rows = warm_rows(data, batches, shapes, stores.setup.machine.host.cache_mb)
+        simulated.system.cpu.preload(rows, updated=True)
 
 
 def _profile(learner: Learner) -> Ints:

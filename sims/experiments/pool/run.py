@@ -3,13 +3,19 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nearmem.host_driver import progress
-from nearmem.host_driver.data import ReadOptions, read_trace
+from nearmem.host_driver.data import (
+    ReadOptions,
+    TraceGenerator,
+    is_generator,
+    parse_generator,
+    read_trace,
+)
 from nearmem.host_driver.data.limits import size_text
 from nearmem.host_driver.data.types import Trace
 from nearmem.host_driver.pooling.batches import batches_of
@@ -17,19 +23,25 @@ from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Layout
 from nearmem.host_driver.pooling.placement import place
 from nearmem.models.settings import keywords, like
-from nearmem.models.tables import Ints
 from nearmem.sims.experiments.pool.design import NAME, rtl_estimate_s, run_design
 from nearmem.sims.experiments.pool.serving import Arrivals
 from nearmem.sims.experiments.pool.settings import PoolJob
-from nearmem.sims.experiments.pool.summary import add_errors, break_even_bag, remarks, verdict
+from nearmem.sims.experiments.pool.summary import (
+    add_errors,
+    break_even_bag,
+    cold_start,
+    remarks,
+    verdict,
+)
 from nearmem.sims.experiments.pool.verify import KEPT_BYTES, Outputs, Reference, trained_rows
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Simulation
+from nearmem.sims.system.memory.warm import warm_rows
 from nearmem.sims.unused_keys import name_unused_keys
 
 __all__ = ["PoolJob", "compare_pooling", "run_pool"]
 
-TraceSource = Trace | str | os.PathLike[str] | Mapping[str, ArrayLike] | ArrayLike
+TraceSource = Trace | TraceGenerator | str | os.PathLike[str] | Mapping[str, ArrayLike] | ArrayLike
 
 
 @dataclass(frozen=True)
@@ -61,13 +73,16 @@ def run_pool(
     given, setup = setup, setup.with_ranks(job.ranks)
     machine = setup.machine
     units = job.units_on(machine)
-    trace = read_trace(source, reading, setup.seed)
+    drawn = parse_generator(str(source), setup.seed) if is_generator(source) else source
+    generator = drawn if isinstance(drawn, TraceGenerator) else None
+    trace = generator.trace() if generator else read_trace(cast(Any, source), reading)
     job.check(trace, setup)
     demands = job.demands(trace, machine)
     layouts = place(demands, machine, units, job.placement)
     setup.announce(NAME, rtl_estimate_s(demands, layouts, machine))
 
-    warm: dict[int, Ints] = {}
+    shapes = job.shapes(trace)
+    warm = warm_rows(generator, [trace], shapes, machine.host.cache_mb) if generator else {}
     near, doubts = run_design(trace, job, setup, demands, layouts, warm)
     host, _ = run_design(trace, job, setup, demands, None, warm)
     if not setup.timing_only:
@@ -98,6 +113,7 @@ def run_pool(
         remarks=[
             *given.machine.channels_remark(job.ranks),
             *remarks(job, demands, machine, arrivals),
+            *([] if generator else cold_start(host, machine)),
             *doubts,
         ],
     )

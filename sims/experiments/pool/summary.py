@@ -52,12 +52,6 @@ def verdict(host: Run, near: Run, job: PoolJob, layouts: Sequence[Layout], machi
         sentences.append(f"The host itself serves {share:.0%} of its look-ups.")
     elif not job.qps:
         sentences.append(_bag_sizes(near))
-    hit_rate, fetched_bytes = host.metrics["cache_hit_rate"], host.counters["fetched_bytes"]
-    assert hit_rate is not None and fetched_bytes is not None
-    if hit_rate >= 0.05 and fetched_bytes < machine.host.cache_mb * 1e6:
-        sentences.append(
-            "The host's cache began empty and never filled, so a longer trace may favour the host."
-        )
     if near.engine == "board":
         sentences.append("The board's time is that of its block RAM; the host's is that of DRAM.")
     return " ".join([*sentences, *capacity_note(layouts, machine)])
@@ -77,6 +71,16 @@ def remarks(
         yield (
             f"The measured requests number only {count}, so p99 is the slowest of them. A request "
             "is one batch; a longer trace or a smaller --batch gives more."
+        )
+
+
+def cold_start(host: Run, machine: Machine) -> Iterator[str]:
+    """A sentence if rows recur, and much of the host's reading went to fill its empty cache."""
+    fetched_mb = (host.counters["fetched_bytes"] or 0) / 2**20
+    if (host.metrics["cache_hit_rate"] or 0) >= 0.05 and fetched_mb < machine.host.cache_mb:
+        yield (
+            "Nothing is known of the look-ups before this trace, so the host's cache began empty. "
+            "It never filled, and a longer trace may favour the host."
         )
 
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from nearmem.host_driver.data.generators import TraceGenerator
 from nearmem.host_driver.data.types import Trace
 from nearmem.host_driver.data.zipf import permute, scatter
+from nearmem.host_driver.pooling.layout import Shape
 from nearmem.models.machine.dram import BURST_BYTES
 from nearmem.models.tables import Ints, distinct
 
@@ -23,11 +24,7 @@ _FOR_EVER = 2.0**60  # samples
 
 
 def warm_rows(
-    generator: TraceGenerator,
-    batches: Iterable[Trace],
-    row_bytes: Sequence[int],
-    cache_bytes: float,
-    state_bytes: Sequence[int] = (),
+    generator: TraceGenerator, batches: Iterable[Trace], shapes: Sequence[Shape], cache_mb: float
 ) -> dict[int, Ints]:
     """For each table, the rows that are still in the cache when `batches` first use their lines.
 
@@ -38,7 +35,11 @@ def warm_rows(
     edges = np.unique(np.geomspace(1, generator.table_rows + 1, 4096).round())
     counts, weights = np.diff(edges), ((edges[:-1] + edges[1:] - 1) / 2) ** -generator.alpha
     rates = np.array(generator.bag_sizes) / (counts @ weights)  # of each table's hottest row
-    arrays = Counter([*zip(rates, row_bytes, strict=True), *zip(rates, state_bytes, strict=False)])
+    arrays = Counter(
+        (rate, size)
+        for rate, shape in zip(rates, shapes, strict=True)
+        for size in (shape.row_bytes, shape.state_bytes)
+    )
 
     def used_bytes(samples: float) -> float:
         total = 0.0
@@ -51,12 +52,13 @@ def warm_rows(
     stay = _FOR_EVER  # is found by bisecting its logarithm
     for turn in range(16):
         factor = 2 ** (40 / 2**turn)
-        stay = stay / factor if used_bytes(stay) > cache_bytes else min(stay * factor, _FOR_EVER)
-    found: list[list[Ints]] = [[np.arange(0)] for _ in row_bytes]
+        is_long = used_bytes(stay) > cache_mb * 2**20
+        stay = stay / factor if is_long else min(stay * factor, _FOR_EVER)
+    found: list[list[Ints]] = [[np.arange(0)] for _ in shapes]
     for batch in batches:
         for table, bags in enumerate(batch.tables):
             size, early = generator.bag_sizes[table], min(math.ceil(stay), len(batch))
-            rows, places = _sharing_lines(bags.indices[: early * size], row_bytes[table], bags.rows)
+            rows, places = _sharing_lines(bags.indices[: early * size], shapes[table])
             keys = np.broadcast_to(generator.keys[table], rows.shape)
             ranks = scatter(rows, bags.rows, keys, back=True) if generator.alpha else rows
             chance = permute(ranks.astype(np.uint64), ~keys[:1], 52) / 2**52
@@ -67,12 +69,12 @@ def warm_rows(
     return {table: distinct(np.concatenate(parts)) for table, parts in enumerate(found)}
 
 
-def _sharing_lines(rows: Ints, row_bytes: int, limit: int) -> tuple[NDArray[np.int64], Ints]:
+def _sharing_lines(rows: Ints, shape: Shape) -> tuple[NDArray[np.int64], Ints]:
     """The rows that lie in the lines of `rows`, and the place in `rows` that each comes from."""
-    if row_bytes % BURST_BYTES == 0:
+    if (row_bytes := shape.row_bytes) % BURST_BYTES == 0:
         return rows.astype(np.int64, copy=False), np.arange(len(rows))
     firsts = rows * row_bytes // BURST_BYTES * BURST_BYTES // row_bytes
     lasts = (((rows + 1) * row_bytes - 1) | (BURST_BYTES - 1)) // row_bytes
-    counts = np.minimum(lasts + 1, limit) - firsts
+    counts = np.minimum(lasts + 1, shape.rows) - firsts
     places = np.arange(len(rows)).repeat(counts)
     return (firsts - counts.cumsum() + counts)[places] + np.arange(len(places)), places

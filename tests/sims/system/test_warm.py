@@ -8,9 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import nearmem
 from nearmem.host_driver.data.generators import parse_generator
 from nearmem.host_driver.data.zipf import scatter
+from nearmem.host_driver.pooling.layout import Shape
 from nearmem.sims.system.memory.warm import warm_rows
+from tests import recnmp
 
 LINES = 4096
 
@@ -53,7 +56,8 @@ def test_a_preloaded_cache_hits_as_often_as_one_that_has_long_been_in_use(spec, 
     batches = [generator.batch(step, 1) for step in range(lookups // per_step)]
     used, preloaded, cold = Lru(row_bytes), Lru(row_bytes), Lru(row_bytes)
     used.hit_rate(generator.batch(10**6 + step, 4) for step in range(8000 // per_step))
-    for table, rows in warm_rows(generator, batches, row_bytes, 64 * LINES).items():
+    shapes = [Shape(generator.table_rows, size // 4) for size in row_bytes]
+    for table, rows in warm_rows(generator, batches, shapes, LINES / 2**14).items():
         preloaded.read(table, rows)
     expected = used.hit_rate(batches)
     assert preloaded.hit_rate(batches) == pytest.approx(expected, abs=0.03)
@@ -64,14 +68,17 @@ def test_tables_that_fit_are_held_whole_unless_their_state_takes_the_room():
     generator = parse_generator("zipf:rows=1000,bag=8")
     trace = generator.trace()
     used = np.unique(trace.tables[0].indices)
-    assert np.array_equal(warm_rows(generator, [trace], [64], 64_000)[0], used)
-    assert len(warm_rows(generator, [trace], [64], 64_000, [128])[0]) < len(used) / 2
-    assert not len(warm_rows(generator, [trace], [64], 0)[0])
+    assert np.array_equal(warm_rows(generator, [trace], [Shape(1000, 16)], 1 / 16)[0], used)
+    assert (
+        len(warm_rows(generator, [trace], [Shape(1000, 16, "fp32", 32)], 1 / 16)[0]) < len(used) / 2
+    )
+    assert not len(warm_rows(generator, [trace], [Shape(1000, 16)], 0)[0])
 
 
 def test_an_endless_run_is_followed_only_until_it_has_refilled_the_cache():
     generator, steps = parse_generator("zipf:alpha=0,rows=1e9,bag=10"), count()
-    warm_rows(generator, (generator.batch(step, 10) for step in steps), [64], 64 * 950)
+    batches = (generator.batch(step, 10) for step in steps)
+    warm_rows(generator, batches, [Shape(10**9, 16)], 950 / 2**14)
     assert next(steps) == 10
 
 
@@ -79,3 +86,37 @@ def test_an_endless_run_is_followed_only_until_it_has_refilled_the_cache():
 def test_a_row_leads_back_to_its_rank(rows, key):
     ranks, keys = np.linspace(0, rows - 1, 50).astype(np.int64), np.full(50, key, np.uint64)
     assert np.array_equal(scatter(scatter(ranks, rows, keys), rows, keys, back=True), ranks)
+
+
+SMALL_CACHE = {"machine": recnmp({"host.cache_mb": 4}), "engine": "model"}
+
+
+@pytest.mark.parametrize("train", [False, True])
+@pytest.mark.parametrize("law", ["alpha=0,rows=4000", "alpha=1,rows=1e6"])
+def test_short_and_long_traces_of_one_distribution_give_the_same_ratio(law, train):
+    options = {"batch": 16, "dim": 32, "train": train, "timing_only": True, **SMALL_CACHE}
+    short, long = (
+        nearmem.compare_pooling(f"zipf:{law},tables=4,bag=40,bags={bags}", **options)
+        for bags in (128, 2048)
+    )
+    for run, key in (("near-memory", "speedup"), ("host", "cache_hit_rate")):
+        assert short[run].metrics[key] == pytest.approx(long[run].metrics[key], rel=0.08)
+
+
+def test_only_a_generator_starts_warm_and_a_stored_trace_says_that_it_did_not():
+    generator = parse_generator("zipf:rows=4000,bag=20,bags=64")
+    drawn, stored = (
+        nearmem.compare_pooling(each, **SMALL_CACHE) for each in (generator, generator.trace())
+    )
+    assert drawn["host"].metrics["cache_hit_rate"] == 1 > stored["host"].metrics["cache_hit_rate"]
+    assert drawn["host"].digest == stored["host"].digest
+    assert "began empty" in str(stored.remarks) and "began empty" not in str(drawn.remarks)
+
+
+def test_a_cpu_that_pools_for_training_starts_warm():
+    def step_bytes(steps):
+        job = {"host_memory": "cpu", "batch": 32, "steps": steps, **SMALL_CACHE}
+        (run,) = nearmem.train_embeddings("zipf:alpha=0,rows=1e4,bag=20", **job)
+        return run.counters["channel_bytes"] / steps
+
+    assert step_bytes(2) == pytest.approx(step_bytes(20), rel=0.05)
