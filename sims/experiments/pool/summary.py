@@ -15,6 +15,7 @@ from nearmem.sims.result import Run
 
 _BAG_SIZES = range(1, 4097)
 _ENOUGH_FOR_P99 = 100
+_ENOUGH_TO_LEARN = 16  # batches
 
 
 def break_even_bag(
@@ -67,6 +68,11 @@ def remarks(
         yield f"The units lack {job.rule.name}, so the host reads and rewrites each changed row."
     if job.placement == "column" and any(shape.state_size % shape.dim for shape in shapes):
         yield f"The state of {job.rule.name} belongs to a whole row, so the tables stay whole."
+    if job.placement == "hybrid" and demands[0].batches < _ENOUGH_TO_LEARN:
+        yield (
+            "hybrid learns the hot rows from earlier batches, and this trace has few. A longer "
+            "trace or a smaller --batch may favour it."
+        )
     if arrivals and (count := len(arrivals.times_ps)) < _ENOUGH_FOR_P99:
         yield (
             f"The measured requests number only {count}, so p99 is the slowest of them. A request "
