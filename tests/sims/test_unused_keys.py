@@ -82,6 +82,7 @@ def test_the_keys_that_would_be_named_change_no_figure(cli, tmp_path, job, setti
         (POOL, "energy.pool_cache_pj=9", "since pool.cache_kib is 0."),
         (POOL, "host.memory_gb_per_s=9 host.same_dram=true", "since host.same_dram is on."),
         (LINEAR, "pcie.lanes=4 dma.tags=8", "dma.tags and pcie.lanes have no effect"),
+        (EMBED, "dram.cl=20", "dram.cl has no effect, since host.same_dram is off."),
         (EMBED, "pool.lanes=4", "pool.lanes has no effect, since this job has no pooling units."),
         (EMBED, "device.fp32_tflops=1", "since this learner assumes the time of its compute."),
         (EMBED, "device.fp32_tflops=1 device.measured_step_us=9", "replaces the roofline."),

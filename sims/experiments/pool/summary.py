@@ -99,7 +99,7 @@ def capacity_note(layouts: Sequence[Layout], machine: Machine) -> list[str]:
 
 
 def _outcome(host: Run, near: Run) -> Iterator[str]:
-    assert host.link_bytes is not None and near.link_bytes
+    assert host.link_bytes is not None and near.link_bytes is not None
     yield (
         f"Near-memory pooling is {pace(near, host, 'the host')}, and moves "
         f"{scaled(near.link_bytes, 'B')} over the channel against {scaled(host.link_bytes, 'B')}."

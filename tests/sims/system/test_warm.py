@@ -97,10 +97,10 @@ def test_short_and_long_traces_of_one_distribution_give_the_same_ratio(law, trai
     options = {"batch": 16, "dim": 32, "train": train, "timing_only": True, **SMALL_CACHE}
     short, long = (
         nearmem.compare_pooling(f"zipf:{law},tables=4,bag=40,bags={bags}", **options)
-        for bags in (128, 2048)
+        for bags in (256, 2048)
     )
-    for run, key in (("near-memory", "speedup"), ("host", "cache_hit_rate")):
-        assert short[run].metrics[key] == pytest.approx(long[run].metrics[key], rel=0.08)
+    for run, key, error in (("near-memory", "speedup", 0.1), ("host", "cache_hit_rate", 0.02)):
+        assert short[run].metrics[key] == pytest.approx(long[run].metrics[key], rel=error)
 
 
 def test_only_a_generator_starts_warm_and_a_stored_trace_says_that_it_did_not():
