@@ -63,7 +63,7 @@ class Machine(Section):
             )
         channels = max(n for n in range(1, self.dram.channels + 1) if ranks % (n * per_unit) == 0)
         dram = self.dram.model_copy(update={"ranks": ranks, "channels": channels})
-        return self.model_validate({**dict(self), "dram": dram})
+        return self.model_copy(update={"dram": dram})
 
     def channels_remark(self, ranks: int | None) -> list[str]:
         """A sentence if so many ranks leave some of the channels empty, or else none."""
@@ -74,17 +74,13 @@ class Machine(Section):
             f"only {used} of the machine's {self.dram.channels} memory channels."
         ]
 
-    def capacity_remark(self, table_bytes: float, ranks: int | None = None) -> list[str]:
-        """A sentence for the verdict if the tables do not fit in host memory, or else none.
-
-        `ranks` is the run's number of ranks, where it may differ from the machine's own.
-        """
+    def capacity_remark(self, table_bytes: float) -> list[str]:
+        """A sentence for the verdict if the tables do not fit in host memory, or else none."""
         if self.host.memory_gib:
             held_gib, holder = self.host.memory_gib, "that this host has (host.memory_gib)"
         elif self.host.same_dram:
-            ranks = ranks or self.ranks
-            held_gib = ranks * self.dram.rank_gib
-            holder = f"that this host has in {ranks} rank{'s' * (ranks > 1)}"
+            held_gib = self.ranks * self.dram.rank_gib
+            holder = f"that this host has in {self.ranks} rank{'s' * (self.ranks > 1)}"
         else:
             held_gib, holder = _SOCKET_GIB, "that one socket can take"
         if (table_gib := table_bytes / 2**30) <= held_gib:

@@ -24,7 +24,7 @@ _STARTS = {1: "recnmp", 2: "default"}
 """For each format, the preset that gives the keys that a file does not name."""
 _FOREIGN = {".ini": "DRAMsim3", ".yaml": "Ramulator", ".yml": "Ramulator"}
 _PRESETS = Path(__file__).parent / "presets"
-_DEFAULT = Machine.model_construct()
+_DEFAULT = Machine()
 _HOST_BANDWIDTH = "host.memory_gb_per_s"
 
 MachineSource = Machine | str | os.PathLike[str] | Mapping[str, object] | None
@@ -145,6 +145,7 @@ def _comment(text: str | None) -> list[str]:
     return [f"# {line}" for line in textwrap.wrap(" ".join((text or "").split()), 96)]
 
 
+@cache
 def _preset(name: str) -> Path:
     if name.lower() not in presets():
         raise unknown("machine preset", name.lower(), presets())

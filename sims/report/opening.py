@@ -75,10 +75,11 @@ def _machine(keys: Mapping[str, Any]) -> str:
         return [key for key, value in keys.items() if own.get(key, value) != value]
 
     known, chosen = presets(), list[str]()
+    names = ["recnmp", *known]  # ddr4-2400 is the same machine, and the first of equals is taken
     left = differing(Machine())
     while left:
         trials = {}
-        for name in known:
+        for name in names:
             try:
                 trials[name] = differing(load_machine(",".join([*chosen, name])))
             except ValueError:
@@ -88,8 +89,9 @@ def _machine(keys: Mapping[str, Any]) -> str:
         if trials[best] and len(trials[best]) > len(left) - 2:
             break
         chosen, left = [*chosen, best], trials[best]
-    known["default"] = known["default"].partition(":")[0]  # the rest says that no key is changed
-    text = " and ".join(f"{name} ({known[name].rstrip('.')})" for name in chosen or ["default"])
+    if load_machine(",".join(chosen)) != load_machine(",".join(chosen), start="recnmp"):
+        chosen.insert(0, "server")  # at most its GPUs were changed
+    text = " and ".join(f"{name} ({known[name].rstrip('.')})" for name in chosen)
     changes = ", ".join(f"{key} = {keys[key]}" for key in left[:_MOST_KEYS])
     more = f" and {len(left) - _MOST_KEYS} more keys" * (len(left) > _MOST_KEYS)
     return text + f", with {changes}{more}" * bool(left)

@@ -103,7 +103,7 @@ def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None
     remarks += given.machine.channels_remark(settings.ranks)
     has_peers = machine.device.peer_to_peer or learner.devices == 1
     if any(issubclass(policy, FlushPolicy) for policy in policies):
-        remarks += machine.capacity_remark(stores.table_bytes, ranks)
+        remarks += machine.capacity_remark(stores.table_bytes)
     remarks += summary.unlike_memories(made, machine)
     if any(variant.memory == "pool" for variant in made):
         remarks += capacity_note(stores.layouts, machine)

@@ -63,7 +63,7 @@ def remarks(
 ) -> Iterator[str]:
     shapes = [demand.shape for demand in demands]
     table_bytes = sum(shape.rows * (shape.row_bytes + shape.state_bytes) for shape in shapes)
-    yield from machine.capacity_remark(table_bytes, job.ranks_on(machine))
+    yield from machine.capacity_remark(table_bytes)
     if job.train and not demands[0].in_unit:
         yield f"The units lack {job.rule.name}, so the host reads and rewrites each changed row."
     if job.placement == "column" and any(shape.state_size % shape.dim for shape in shapes):

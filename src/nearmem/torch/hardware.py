@@ -100,7 +100,7 @@ class Hardware:
             ranks=ranks,
             **({"devices": devices, **asdict(tuning)} if variant.policy else {}),
         )
-        remarks = setup.machine.capacity_remark(run.counters["load_bytes"] or 0, ranks) + remarks
+        remarks = setup.machine.capacity_remark(run.counters["load_bytes"] or 0) + remarks
         result = Result(
             command="torch", config=config, runs=[run], verdict=self._verdict(run), remarks=remarks
         )

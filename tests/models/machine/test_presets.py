@@ -53,19 +53,12 @@ def test_a_preset_of_one_channel_has_the_small_host(preset):
     assert (machine.host.threads, machine.dram.channels) == (8, 1)
 
 
-def test_the_hosts_bandwidth_follows_its_dram(tmp_path):
-    def gb_per_s(*arguments):
-        return load_machine(*arguments).host.memory_gb_per_s
-
-    whole = 307.2 * (1 - 710 / 9375)
-    assert gb_per_s("server") == pytest.approx(whole)
-    assert gb_per_s("server", "dram.channels=4") == pytest.approx(whole / 4)
-    assert gb_per_s("cxl") == 26.4
-    assert gb_per_s("server", {"host.memory_gb_per_s": 99, "dram.channels": 4}) == 99
-    assert gb_per_s("recnmp", "dram.channels=4") == 150
-    printed = machine_toml(load_machine("server")).replace("channels = 16", "channels = 8")
-    (path := tmp_path / "edited.toml").write_text(printed)
-    assert gb_per_s(path) == pytest.approx(whole / 2)
+def test_giving_plain_memory_a_bandwidth_makes_it_a_second_memory(tmp_path):
+    assert not load_machine({"host.memory_gb_per_s": 99}).host.same_dram
+    assert load_machine({"host.same_dram": True, "host.memory_gb_per_s": 99}).host.same_dram
+    printed = machine_toml(Machine()).replace("# memory_gb_per_s =", "memory_gb_per_s =")
+    (path := tmp_path / "edited.toml").write_text(printed.replace("same_dram = true", ""))
+    assert not load_machine(path).host.same_dram
 
 
 def test_the_machines_ranks_fill_its_channels_evenly():
@@ -102,10 +95,10 @@ def test_any_whole_number_of_units_can_be_had(channels, per_unit, units):
     ],
 )
 def test_tables_that_do_not_fit_are_remarked_on(machine, ranks, fits_gib, words):
-    remark = load_machine(machine).capacity_remark
-    assert remark(fits_gib * 2**30, ranks) == []
-    assert words in remark(fits_gib * 2**30 + 1, ranks)[0]
-    assert "4,656.6 GiB" in remark(5e12, ranks)[0]
+    remark = load_machine(machine).with_ranks(ranks).capacity_remark
+    assert remark(fits_gib * 2**30) == []
+    assert words in remark(fits_gib * 2**30 + 1)[0]
+    assert "4,656.6 GiB" in remark(5e12)[0]
 
 
 def test_dicts_may_be_nested_or_dotted():

@@ -12,6 +12,7 @@ from nearmem.cli.console import show_result
 from nearmem.host_driver.timeline import Timeline
 from nearmem.models.machine import load_machine
 from nearmem.sims.report import plots, write_report
+from nearmem.sims.report.opening import opening
 from nearmem.sims.report.perfetto import trace_events
 from nearmem.sims.report.quantities import label, quantity
 from nearmem.sims.report.sweeps import Sweep
@@ -140,6 +141,12 @@ def test_the_page_begins_with_the_data_the_machine_and_the_sizes(tmp_path):
     assert (data, sizes) == ("a9a", "1 DPU, 2,000 epochs")
     assert "ddr4-3200 (" in machine and "rtx4090 (" in machine
     assert machine.endswith("), with host.threads = 3")
+
+
+@pytest.mark.parametrize("names", ["server", "server,a30", "recnmp", "recnmp,a30", "hbm2"])
+def test_the_page_names_the_machine_that_the_other_presets_change(names):
+    line = opening([{"machine": load_machine(names).model_dump()}])["Machine"]
+    assert re.findall(r"(?:^|\) and )(\S+) \(", line) == names.split(",")
 
 
 def test_a_phase_keeps_its_colour_whatever_stands_beside_it(tmp_path):
