@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from nearmem.models.optimizers import SGD, Optimizer
 from nearmem.models.reference.optimizers import updated
 from nearmem.models.reference.pool.fma import NEW_NAN
-from nearmem.models.reference.pool.unit import STEP_RULES, Floats, Ints, Rows, pool, uses_by_row
+from nearmem.models.reference.pool.unit import UPDATE_RULES, Floats, Ints, Rows, pool, uses_by_row
 
 
 class WritableRows(Rows, Protocol):
@@ -96,7 +96,7 @@ class ReferenceTable:
 
     def stepped(self, used: Ints, sums: Floats, rate: float, step: int) -> Floats:
         """What a step makes of these distinct rows, given the sum of each one's gradients."""
-        if self.in_unit and (rule := STEP_RULES.get(self.optimizer.name)):
+        if self.in_unit and (rule := UPDATE_RULES.get(self.optimizer.name)):
             return rule(self.rows[used], sums, rate)
         return self.host_rule(self.optimizer, self.rows[used], sums, rate, step)
 

@@ -64,43 +64,21 @@ def pool(
     return quieted(pooled) if mode == "max" else pooled
 
 
-def sgd(
-    rows: Floats,
-    gradients: Floats,
-    bag_of_use: Ints,
-    offsets: Ints,
-    rate: float,
-    weights: Floats | None = None,
-) -> Floats:
-    """`rows` after one step. Row i was used by the bags `bag_of_use[offsets[i]:offsets[i + 1]]`.
+def sgd(rows: Floats, sums: Floats, rate: float) -> Floats:
+    """`rows` after one step, given the sum of each one's gradients.
 
     Columns past those of the gradients are state, which SGD leaves alone.
     """
-    return _sgd_step(rows, pool(gradients, bag_of_use, offsets, "sum", weights), rate)
-
-
-def _sgd_step(rows: Floats, sums: Floats, rate: float) -> Floats:
     return _stepped(rows, sums, np.full((len(rows), 1), -np.float32(rate)))
 
 
-def rowwise_adagrad(
-    rows: Floats,
-    gradients: Floats,
-    bag_of_use: Ints,
-    offsets: Ints,
-    rate: float,
-    weights: Floats | None = None,
-) -> Floats:
+def rowwise_adagrad(rows: Floats, sums: Floats, rate: float) -> Floats:
     """As `sgd`, for rows whose last column is their state.
 
     Every operation is rounded to FP32. The squares are added pairwise, neighbour to neighbour,
     within each group of 64 columns, and the groups' sums are then added from the first to the
     last. The state's sign is ignored. A state or a step size that is a NaN is NEW_NAN.
     """
-    return _adagrad_step(rows, pool(gradients, bag_of_use, offsets, "sum", weights), rate)
-
-
-def _adagrad_step(rows: Floats, sums: Floats, rate: float) -> Floats:
     dim = sums.shape[1]
     with np.errstate(all="ignore"):
         state = np.abs(rows[:, dim:]) + _sum_of_squares(sums) / np.float32(dim)
@@ -111,15 +89,13 @@ def _adagrad_step(rows: Floats, sums: Floats, rate: float) -> Floats:
 
 
 UPDATE_RULES = {"sgd": sgd, "rowwise-adagrad": rowwise_adagrad}
-STEP_RULES = {"sgd": _sgd_step, "rowwise-adagrad": _adagrad_step}
-"""The same rules, given the sum of each row's gradients."""
 
 
 def uses_by_row(
     indices: Ints, offsets: Ints, weights: Floats | None = None
 ) -> tuple[Ints, Ints, Ints, Floats | None]:
-    """Turns bags inside out. Returns the distinct rows in rising order, and the `bag_of_use`,
-    `offsets` and `weights` that an update rule takes for them."""
+    """Turns bags inside out. Returns the distinct rows in rising order, and the indices, offsets
+    and weights with which `pool` sums each one's gradients."""
     by_row = stable_order(indices)
     edges = run_edges(ordered := indices[by_row])
     bags = np.arange(len(offsets) - 1).repeat(_lengths(offsets))[by_row]

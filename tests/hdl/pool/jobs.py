@@ -74,11 +74,9 @@ def updated(matrix, job):
     rows, starts = np.unique(job.indices[by_row], return_index=True)
     bag_of_use = np.repeat(np.arange(len(job.lengths)), job.lengths)[by_row]
     weights = None if job.weights is None else job.weights[by_row]
-    uses = bag_of_use, np.append(starts, len(by_row))
+    sums = pool(job.gradients, bag_of_use, np.append(starts, len(by_row)), "sum", weights)
     after = matrix.copy()
-    after[rows] = UPDATE_RULES[job.optimizer](
-        matrix[rows], job.gradients, *uses, job.learning_rate, weights
-    )
+    after[rows] = UPDATE_RULES[job.optimizer](matrix[rows], sums, job.learning_rate)
     return after
 
 

@@ -17,7 +17,7 @@ def test_rowwise_adagrad_is_fbgemms_rule(dim):
     expected = np.hstack([table[:, :dim] - 0.1 / (np.sqrt(state) + 1e-8) * sums, state])
 
     rows, *uses, _ = uses_by_row(indices, offsets)
-    table[rows] = rowwise_adagrad(table[rows], gradients, *uses, 0.1)
+    table[rows] = rowwise_adagrad(table[rows], pool(gradients, *uses), 0.1)
     np.testing.assert_allclose(table, expected, rtol=1e-6, atol=1e-7)
 
 

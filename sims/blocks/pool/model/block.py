@@ -133,10 +133,8 @@ class ModelPool(PoolUnits):
             pooled = pool(content, job.indices, job.offsets, job.mode, job.weights)
             return np.ascontiguousarray(pooled[:, : job.table.dim])
         rows, bags, offsets, weights = uses_by_row(job.indices, job.offsets, job.weights)
-        rule = UPDATE_RULES[job.optimizer]
-        content[rows] = rule(
-            content[rows], job.gradients, bags, offsets, job.learning_rate, weights
-        )
+        sums = pool(job.gradients, bags, offsets, "sum", weights)
+        content[rows] = UPDATE_RULES[job.optimizer](content[rows], sums, job.learning_rate)
         return None
 
     def _content(self, table: UnitTable, uses: int = 0) -> SparseTable | NDArray[Any]:
