@@ -1,7 +1,6 @@
 """Every published figure beside ours."""
 
 import importlib
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -83,10 +82,8 @@ HEADER = ["figure", "theirs", "ours", "error", "calibrated", "note"]
 def by_source(run: Run) -> Iterator[tuple[str, list[list[str]], list[str]]]:
     """For each source: a line about it, its rows under `HEADER`, and their numbered notes."""
     figures = run.tables["figures"]
-    sources = list(dict.fromkeys(row["source"] for row in figures))
-    ordered = sorted(figures, key=lambda row: sources.index(row["source"]))
-    for source, group in itertools.groupby(ordered, lambda row: row["source"]):
-        rows = list(group)
+    for source in dict.fromkeys(row["source"] for row in figures):
+        rows = [row for row in figures if row["source"] == source]
         reasons = list(dict.fromkeys(row["why"] for row in rows if row["why"]))
         notes = [f"{number}. {why}" for number, why in enumerate(reasons, 1)]
         yield f"Source: {source}.", [_cells(row, reasons) for row in rows], notes

@@ -51,11 +51,11 @@ def backend_for(design: Design, options: NativeOptions, units: int) -> Backend:
 
 
 def compile_together(
-    designs: Sequence[Design], options: NativeOptions, units: Sequence[int] | None = None
+    designs: Sequence[Design], options: NativeOptions, units: Sequence[int]
 ) -> None:
     """Fills the cache for several blocks at once, on all cores.
 
-    The backend depends on how many `units` of each design will run, which is 8 if not given.
+    The backend depends on how many `units` of each design will run.
     """
     from multiprocessing.pool import ThreadPool
 
@@ -65,7 +65,7 @@ def compile_together(
         # The netlists are made on this thread, since Amaranth is not safe in others.
         builds = [
             threads.apply_async(compiled_rtl, (each, backend_for(each, options, count), compiler))
-            for each, count in zip(designs, units or [8] * len(designs), strict=True)
+            for each, count in zip(designs, units, strict=True)
         ]
         for build in builds:
             build.get()

@@ -93,7 +93,6 @@ class DpuDriver(Dpus):
         """What each DPU printed during its last launch, even if that ended in a fault."""
         self.cycles = np.zeros(self.count, np.int64)
         """How long each DPU's last launch took, likewise."""
-        """The cycles that its instructions or its bank's bytes would have taken at peak rate."""
         self.faulted: list[int] = []
         """The DPUs that faulted in the last launch, which raises only the first one's fault."""
         self._started: Sequence[int] = ()
@@ -131,8 +130,8 @@ class DpuDriver(Dpus):
         if running := np.flatnonzero(statuses & _RUNNING).tolist():
             self._halt(running)
             self._counted = self._read_state(range(self.count))[1]
-        for registers in self._units:
-            registers.write("irq_status", stopped=1)
+        for unit, registers in enumerate(self._units):
+            self._acknowledge(unit)
             registers.write("bank_base", self._bank_base)
         self._may_run = False
 
@@ -218,7 +217,7 @@ class DpuDriver(Dpus):
             deadline_ps = None if left_cycles is None else self._after(left_cycles)
             while running and (stopped := self.bus.wait(deadline_ps)):
                 for unit in stopped:
-                    self.bus.write_words(unit, REGISTERS.addresses["irq_status"], _ACKNOWLEDGE)
+                    self._acknowledge(unit)
                 running.difference_update(stopped)
             if running and self.meanwhile:
                 self.meanwhile()
@@ -234,6 +233,9 @@ class DpuDriver(Dpus):
                     min(self.max_cycles - int(spent.max()), left_cycles or 0), _POLL_CYCLES
                 )
 
+    def _acknowledge(self, unit: int) -> None:
+        self.bus.write_words(unit, REGISTERS.addresses["irq_status"], _ACKNOWLEDGE)
+
     def _halt(self, units: Sequence[int]) -> None:
         for unit in units:
             self._units[unit].write("halt", 1)
@@ -244,7 +246,7 @@ class DpuDriver(Dpus):
                 if self.bus.now_ps > deadline_ps:
                     raise HangError(f"DPU {unit} does not halt. Its state: {registers.state()}")
                 self.bus.advance(_POLL_CYCLES * period_ps(self.config.clock_mhz))
-            registers.write("irq_status", stopped=1)
+            self._acknowledge(unit)
 
     def _after(self, cycles: int) -> int:
         return self.bus.now_ps + cycles * period_ps(self.config.clock_mhz)

@@ -148,12 +148,12 @@ def _dma_figures(setup: Setup) -> Iterator[Figure]:
             yield Figure(_PRIM, f"one 8 B {way}", alpha + 4, ours, "cycles", why=_DMA_WHY)
 
 
-def copy_figures(setup: Setup, scale: int = _COPY_SCALE) -> Iterator[Figure]:
+def copy_figures(setup: Setup) -> Iterator[Figure]:
     for block_bytes, times_ms in _COPY_MS.items():
         for tasklets, theirs in zip(_COPY_TASKLETS, times_ms, strict=True):
             shape = {"tasklets": tasklets, "block_bytes": block_bytes}
-            (run,) = bench_kernel(setup, "copy", DpuJob(size=_COPIED_BYTES // scale, **shape))
-            ours = 1e3 * scale * run.breakdown_s["kernel"]
+            (run,) = bench_kernel(setup, "copy", DpuJob(size=_COPIED_BYTES // _COPY_SCALE, **shape))
+            ours = 1e3 * _COPY_SCALE * run.breakdown_s["kernel"]
             what = f"{block_bytes} B blocks, {tasklets} tasklet{'s' * (tasklets > 1)}"
             yield Figure(_COPY, what, theirs, ours, "ms", calibrated=True)
 
@@ -186,10 +186,8 @@ def addition_figures(setup: Setup) -> Iterator[Figure]:
             dpus.load(source_of("add"), defines={"T": name})
             count = dpus.program.symbol("blocks").size_bytes // np.dtype(dtype).itemsize
             # PrIM adds the number of its elements to what rand() gives.
-            values, scalar = (
-                np.random.default_rng(0).integers(2**30, size=count).astype(dtype),
-                2**20,
-            )
+            scalar = 2**20
+            values = np.random.default_rng(0).integers(2**30, size=count).astype(dtype)
             dpus.broadcast("blocks", values)
             dpus.broadcast("scalar", scalar)
             dpus.launch()

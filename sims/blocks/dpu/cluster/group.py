@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearmem.hdl.dpu.interface import REGISTERS
 from nearmem.host_driver.blocks.dpu.api import Launch
 from nearmem.host_driver.blocks.dpu.driver import DpuDriver
 from nearmem.host_driver.blocks.dpu.program import Symbol
@@ -22,8 +21,6 @@ from nearmem.sims.blocks.dpu.native import open_bus
 from nearmem.sims.identity import simulator
 from nearmem.sims.native.bus import NativeBus
 from nearmem.sims.setup import Setup
-
-_ACKNOWLEDGE = np.array([REGISTERS.registers["irq_status"].encode(stopped=1)], np.uint32)
 
 
 class Group(DpuDriver):
@@ -90,6 +87,3 @@ class Group(DpuDriver):
         if stop_ps > self.bus.now_ps:
             self.bus.settle()
             self.bus.advance(stop_ps - self.bus.now_ps)
-
-    def _acknowledge(self, unit: int) -> None:
-        self.bus.write_words(unit, REGISTERS.addresses["irq_status"], _ACKNOWLEDGE)
