@@ -72,7 +72,7 @@ def _rules(
     yield _DRAM_INSIDE, not uses_dram, "the DPUs have banks of their own, in the section dpu"
     yield "host.(count|sort)_ns", command in _ON_DPUS, "this job has no embedding rows"
     is_plain = memories in ("plain", ["plain"])
-    yield "host.(cache_mb|count_ns|sort_ns)", is_plain, "nothing is pooled in host memory"
+    yield "host.(cache_mb|sort_ns)", is_plain, "nothing is pooled in host memory"
     yield _DRAM_INSIDE, is_plain and not machine.host.same_dram, "host.same_dram is off"
     yield "host.(sort|apply_128b)_ns", config.get("train") is False, "this job updates no rows"
     yield "energy", command == "bench pcie", "this job counts no energy"

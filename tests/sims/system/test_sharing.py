@@ -152,6 +152,6 @@ def test_gradients_that_the_host_applies_take_time_in_its_dram():
     keys = {"dram.channels": 1, "dram.ranks": 2, "device.measured_step_us": 1}
     job = {"batch": 2048, "steps": 4, "dim": 64, "engine": "model"}
     (run,) = train_embeddings("zipf:alpha=0,rows=200", "lookup", "frugal", 2, machine=keys, **job)
-    # For each row, two fetches and two gradients, which are read again, and its reading and writing.
+    # Each row is fetched twice, gets two gradients that are read again, and is read and written.
     assert run.metrics["bound_s"] == pytest.approx(4 * 200 * 8 * 256 / 19.2e9, rel=0.1)
     assert run.time_s > run.metrics["bound_s"]

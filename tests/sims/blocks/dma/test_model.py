@@ -54,7 +54,7 @@ def test_every_policy_is_within_10_percent_of_the_rtl(cli, job):
         ([], 9, 1, "9 devices"),
         (["pcie.latency_ns=20", "dma.tags=4"], 2, 1, "pcie.latency_ns = 20, or dma.tags = 4"),
         (["pcie.header_credits=1"], 2, 1, "pcie.header_credits = 1"),
-        (["host.memory_gb_per_s=1"], 2, 1, "host.memory_gb_per_s = 1"),
+        (["host.memory_gb_per_s=1"], 2, 1, "host memory of 1 GB/s"),
         (["pcie.generation=5", "pcie.lanes=32"], 2, 1, "a gen5x32 link"),
     ],
 )

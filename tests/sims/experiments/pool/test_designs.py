@@ -101,7 +101,7 @@ def test_large_tables_load_and_fill_the_units_evenly_in_training(optimizer):
     [{}, {"mode": "max", "row_format": "fp16"}, {"train": True, "mode": "mean"}],
 )
 def test_host_and_units_share_a_skewed_trace_exactly_and_beat_either_alone(options):
-    machine = {"host.cache_gb_per_s": 10}
+    machine = {"host.cache_gb_per_s": 10, "host.count_ns": 1}
     options = {"machine": machine, "ranks": 2, "dim": 32, "batch": 64, **options}
     host, run = compare_pooling(SKEWED, placement="hybrid", **options)
     model = compare_pooling(SKEWED, placement="hybrid", engine="model", **options)["near-memory"]
