@@ -78,11 +78,11 @@ class Setting(NamedTuple):
     kind: Kind
     meaning: str
     """For a switch, this says what True does, and starts with a verb."""
-    usual: str
+    usual: str = ""
     """The default in words, where its value does not say it."""
-    flag: str
+    flag: str = ""
     """The flag's name without dashes, if that is not the field's."""
-    is_keyword: bool
+    is_keyword: bool = True
 
     def checked(self, name: str, value: Any) -> Any:
         """None is accepted where it is the default."""

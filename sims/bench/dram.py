@@ -4,7 +4,6 @@ import numpy as np
 
 from nearmem.models.errors import InputError
 from nearmem.models.machine.dram import BURST_BYTES
-from nearmem.models.text import unknown
 from nearmem.models.units import PS_PER_NS, PS_PER_S
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Stopwatch
@@ -31,8 +30,6 @@ def bench_dram(
     By default there is one rank on each channel.
     """
     ranks = setup.machine.dram.channels if ranks is None else ranks
-    if pattern not in PATTERNS:
-        raise unknown("pattern", pattern, PATTERNS)
     if row_bytes % BURST_BYTES or not 0 < row_bytes <= _MAX_ROW_BYTES:
         raise InputError(
             f"rows of {row_bytes} B: expected a multiple of {BURST_BYTES}, up to {_MAX_ROW_BYTES}"

@@ -6,18 +6,19 @@ The same parameters always give the same bytes. Several blocks may share a folde
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from nearmem.cli.flags import reader
 from nearmem.cli.options import add_machine_options, machine_from
-from nearmem.cli.values import one_of
 from nearmem.hdl.fpga.wrappers import WRAPPERS
 from nearmem.hdl.lib.design import BLOCKS
+from nearmem.models.settings import one_of
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("block", type=one_of("block", BLOCKS), metavar="|".join(BLOCKS))
+    parser.add_argument("block", type=reader("block", one_of(BLOCKS)), metavar="|".join(BLOCKS))
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where to write")
     parser.add_argument(
         "--wrapper",
-        type=one_of("wrapper", tuple(WRAPPERS)),
+        type=reader("wrapper", one_of(WRAPPERS)),
         metavar="|".join(WRAPPERS),
         help="add a LiteX module (dpu, pool), inputs for a PCIe core's configuration (dma), "
         "or an adapter to AMD's UltraScale+ PCIe core (dma)",

@@ -1,11 +1,12 @@
 """The flags that follow from a class of settings."""
 
 import inspect
-from argparse import Action, BooleanOptionalAction, _ActionsContainer
-from collections.abc import Collection
+from argparse import Action, ArgumentTypeError, BooleanOptionalAction, _ActionsContainer
+from collections.abc import Callable, Collection
 from typing import Any
 
-from nearmem.models.settings import SWITCH, Setting, declared
+from nearmem.models.errors import InputError
+from nearmem.models.settings import SWITCH, Kind, Setting, declared
 
 
 def add_flags(group: _ActionsContainer, *classes: type, without: Collection[str] = ()) -> None:
@@ -32,3 +33,15 @@ def add_flag(group: _ActionsContainer, name: str, about: Setting) -> None:
         how = {"action": BooleanOptionalAction if about.default is None else "store_true"}
     default = about.checked(word, about.default)
     group.add_argument(f"--{flag}", dest=name, default=default, help=text, **how)
+
+
+def reader(name: str, kind: Kind) -> Callable[[str], Any]:
+    """A kind as argparse's `type`, for a required argument or for a part of a flag's text."""
+
+    def read(text: str) -> Any:
+        try:
+            return kind.check(name, kind.read(text))
+        except InputError as error:  # argparse would put its own words in the place of ours
+            raise ArgumentTypeError(str(error)) from None
+
+    return read

@@ -3,8 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from nearmem.cli.values import whole
+from nearmem.cli.flags import add_flag
 from nearmem.models.errors import InputError
+from nearmem.models.settings import Setting, whole
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="zipf:alpha=0.9,rows=1e7,tables=8,bags=512,bag=80 or mlperf:alpha=0,rows=1e6",
     )
     parser.add_argument("file", metavar="FILE.npz", type=Path)
-    parser.add_argument("--seed", type=whole, default=0, help="as in the other commands")
+    add_flag(parser, "seed", Setting(0, whole("SEED", least=0), "as in the other commands"))
     parser.add_argument("--force", action="store_true", help="replace a file that differs")
 
 

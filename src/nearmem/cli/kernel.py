@@ -15,13 +15,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from nearmem.cli.console import show_result
-from nearmem.cli.flags import add_flags
-from nearmem.cli.values import count, one_of, whole
+from nearmem.cli.flags import add_flags, reader
 from nearmem.host_driver.blocks.dpu import compiler
 from nearmem.host_driver.blocks.dpu.api import MAX_DPUS
 from nearmem.host_driver.data.arrays import read_npy
 from nearmem.host_driver.data.source import load
-from nearmem.models.settings import built
+from nearmem.models.settings import built, one_of, whole
 from nearmem.models.text import printable
 from nearmem.sims.experiments.kernel.run import OUTPUT, run_kernel
 from nearmem.sims.experiments.kernel.settings import KernelJob
@@ -115,14 +114,17 @@ def _assignment(text: str) -> tuple[str, str]:
 
 def _wanted(text: str) -> tuple[str, tuple[str | None, int | list[int] | None]]:
     name, *rest = text.split(":", 2)
-    dtype = one_of("type", _TYPES)(rest[0]) if rest else None
+    dtype = reader("type", one_of(_TYPES))(rest[0]) if rest else None
     if not rest[1:]:
         return name, (dtype, None)
-    return name, (dtype, list(map(whole, rest[1].split(","))) if "," in rest[1] else count(rest[1]))
+    if "," in rest[1]:
+        return name, (dtype, list(map(reader("count", whole(least=0)), rest[1].split(","))))
+    return name, (dtype, reader("count", whole())(rest[1]))
 
 
 def _dpus(text: str) -> list[int]:
-    spans = [[whole(end) for end in span.split("-", 1)] for span in text.split(",")]
+    read = reader("DPU", whole(least=0))
+    spans = [[read(end) for end in span.split("-", 1)] for span in text.split(",")]
     if any(not span[0] <= span[-1] < MAX_DPUS for span in spans):
         raise ArgumentTypeError(f"expected DPUs such as 0,2-5, not {text!r}")
     return [dpu for span in spans for dpu in range(span[0], span[-1] + 1)]

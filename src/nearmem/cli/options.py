@@ -4,11 +4,10 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGrou
 from collections.abc import Sequence
 from pathlib import Path
 
-from nearmem.cli.flags import add_flag, add_flags
-from nearmem.cli.values import whole
+from nearmem.cli.flags import add_flag, add_flags, reader
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine, load_machine
-from nearmem.models.settings import built, declared, one_of
+from nearmem.models.settings import built, declared, one_of, whole
 from nearmem.sims.native.options import NativeOptions, Waves
 from nearmem.sims.setup import Setup, Simulation
 
@@ -91,7 +90,7 @@ def setup_from(args: Namespace) -> Setup:
 
 
 def _window(text: str) -> list[int]:
-    numbers = [whole(part) for part in text.split(":")]
+    numbers = list(map(reader("number", whole(least=0)), text.split(":")))
     if len(numbers) > 3 or max(numbers) >= 2**63 or numbers[2:] == [0]:
         raise ArgumentTypeError(f"expected UNIT[:FIRST[:CYCLES]], not {text!r}")
     return numbers

@@ -33,11 +33,12 @@ from types import ModuleType
 
 from nearmem.cli import main
 from nearmem.cli.console import show_table, show_text
+from nearmem.cli.flags import reader
 from nearmem.cli.options import setup_from
 from nearmem.cli.output import printing
-from nearmem.cli.values import count
 from nearmem.host_driver import progress
 from nearmem.models.errors import InputError, NearmemError
+from nearmem.models.settings import whole
 from nearmem.models.text import unknown
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
@@ -50,7 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="for the JSON, CSV and report")
     add("--json", action="store_true", help="print sweep.json, and nothing else")
     add("--resume", action="store_true", help="changes nothing: a sweep always resumes")
-    place = parser.add_mutually_exclusive_group().add_argument
+    place, count = parser.add_mutually_exclusive_group().add_argument, reader("workers", whole())
     place("--workers", type=count, metavar="N", help="local processes (default: one a core)")
     place("--scheduler", metavar="ADDRESS", help="an existing Dask cluster, as tcp://HOST:PORT")
     add("--shared-disk", action="store_true", help="workers see the input files: do not send them")

@@ -10,19 +10,18 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from nearmem.cli.flags import add_flags
+from nearmem.cli.flags import add_flags, reader
 from nearmem.cli.options import add_machine_options, machine_from
-from nearmem.cli.values import one_of
 from nearmem.hdl.fpga.boards import BOARDS, RESOURCE_NAMES
 from nearmem.hdl.lib.design import BLOCKS
-from nearmem.models.settings import built
+from nearmem.models.settings import built, one_of
 from nearmem.sims.fpga.synthesis import Synthesis, SynthJob, synthesize
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("block", type=one_of("block", BLOCKS), metavar="|".join(BLOCKS))
-    add("--board", type=one_of("board", BOARDS), required=True, metavar="|".join(BOARDS))
+    add("block", type=reader("block", one_of(BLOCKS)), metavar="|".join(BLOCKS))
+    add("--board", type=reader("board", one_of(BOARDS)), required=True, metavar="|".join(BOARDS))
     add_flags(parser, SynthJob)
     add("--out", type=Path, metavar="DIR", help="where to write (default: build/BLOCK-BOARD)")
     add("--json", action="store_true", help="print the result as JSON, and nothing else")

@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from nearmem.cli.console import show_table, show_text
-from nearmem.cli.values import some_of
+from nearmem.cli.flags import reader
+from nearmem.models.settings import one_of, several
 from nearmem.sims.bench import validation
 from nearmem.sims.report.tables import TextTable
 from nearmem.sims.result import Result
@@ -16,7 +17,7 @@ MACHINE = "recnmp"  # the published figures of DRAM and of pooling are for one D
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--only",
-        type=some_of("part", validation.PARTS),
+        type=reader("part", several(one_of(validation.PARTS))),
         default=list(validation.PARTS),
         metavar=",".join(validation.PARTS),
         help="the parts to recompute (default: all)",

@@ -12,10 +12,9 @@ A kernel's SIZE is split over the DPUs. Unless --machine is given, `link` uses t
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
-from nearmem.cli.flags import add_flags
-from nearmem.cli.values import one_of
+from nearmem.cli.flags import add_flags, reader
 from nearmem.models.machine import load_machine
-from nearmem.models.settings import built
+from nearmem.models.settings import built, one_of
 from nearmem.sims.bench.dpu import DpuJob, bench_kernel, bench_link
 from nearmem.sims.bench.dpu.kernels import KERNELS
 from nearmem.sims.result import Result
@@ -26,7 +25,7 @@ ENGINES = ("rtl", "board")
 
 def add_arguments(parser: ArgumentParser) -> None:
     add, names = parser.add_argument, (*KERNELS, "link")
-    add("kernel", type=one_of("kernel", names), metavar="|".join(names))
+    add("kernel", type=reader("kernel", one_of(names)), metavar="|".join(names))
     add_flags(parser, DpuJob)
 
 

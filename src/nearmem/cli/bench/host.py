@@ -2,8 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from nearmem.cli.values import count
+from nearmem.cli.flags import add_flag
 from nearmem.models.machine.files import FORMAT
+from nearmem.models.settings import Setting, whole
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 
@@ -11,9 +12,7 @@ ENGINES = ("model",)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--repeats", type=count, default=40, metavar="N", help="of each kernel (default: 40)"
-    )
+    add_flag(parser, "repeats", Setting(40, whole(), "of each kernel"))
 
 
 def simulate(args: Namespace, setup: Setup) -> Result:

@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from nearmem.cli.console import show_table, show_text
-from nearmem.cli.values import count
+from nearmem.cli.flags import add_flag
+from nearmem.models.settings import Setting, several, whole
 from nearmem.sims.report.tables import details
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
@@ -12,22 +13,11 @@ ENGINES = ("model",)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "--entries",
-        type=lambda text: [count(each) for each in text.split(",")],
-        default=[10**4, 10**5, 10**6, 10**7],
-        metavar="N,N,…",
-        help="the sizes of the queue (default: 1e4,1e5,1e6,1e7)",
-    )
-    add(
-        "--operations",
-        type=count,
-        default=1_500_000,
-        metavar="N",
-        help="at each size, a third each of pops, inserts and moves (default: 1.5e6)",
-    )
-    add("--batch", type=count, default=2048, metavar="B", help="entries a call (default: 2048)")
+    sizes = several(whole(), "N,N,…")
+    add_flag(parser, "entries", Setting("1e4,1e5,1e6,1e7", sizes, "the sizes of the queue"))
+    about = "at each size, a third each of pops, inserts and moves"
+    add_flag(parser, "operations", Setting(1_500_000, whole(), about, "1.5e6"))
+    add_flag(parser, "batch", Setting(2048, whole("B"), "entries a call"))
 
 
 def simulate(args: Namespace, setup: Setup) -> Result:

@@ -2,7 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from nearmem.cli.values import count
+from nearmem.cli.flags import add_flag
+from nearmem.models.settings import Setting, several, whole
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 
@@ -10,13 +11,8 @@ ENGINES = ("model",)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--rows",
-        type=lambda text: [count(each) for each in text.split(",")],
-        default=[100_000, 1_000_000],
-        metavar="N,N,…",
-        help="the sizes of the logs (default: 1e5,1e6)",
-    )
+    sizes = several(whole(), "N,N,…")
+    add_flag(parser, "rows", Setting("1e5,1e6", sizes, "the sizes of the logs"))
 
 
 def simulate(args: Namespace, setup: Setup) -> Result:

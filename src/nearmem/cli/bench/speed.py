@@ -8,11 +8,12 @@ wide                     four times as many units, on one core and on two
 tenfold                  the job at one and ten times its size, with peak memory
 """
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 
 from nearmem.cli.console import show_table, show_text
-from nearmem.cli.values import number, some_of
+from nearmem.cli.flags import add_flag, reader
 from nearmem.hdl.lib.design import BLOCKS
+from nearmem.models.settings import Setting, number, one_of, several
 from nearmem.sims.bench.speed import WAYS
 from nearmem.sims.report.tables import from_records
 from nearmem.sims.result import Result
@@ -23,15 +24,16 @@ MACHINE = "recnmp"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    for flag, kind, known in (("--blocks", "block", BLOCKS), ("--ways", "way", WAYS)):
+    for word, known in (("block", BLOCKS), ("way", WAYS)):
         parser.add_argument(
-            flag,
-            type=some_of(kind, known),
+            f"--{word}s",
+            type=reader(word, several(one_of(known))),
             default=known,
-            metavar=f"{kind.upper()},…",
+            metavar=f"{word.upper()},…",
             help=f"some of {', '.join(known)} (default: all)",
         )
-    parser.add_argument("--scale", type=_scale, default=1.0, help="of the jobs' sizes (default: 1)")
+    scale = number("SCALE", least=0.01, most=100)
+    add_flag(parser, "scale", Setting(1, scale, "of the jobs' sizes"))
 
 
 def simulate(args: Namespace, setup: Setup) -> Result:
@@ -46,9 +48,3 @@ def show(result: Result, args: Namespace) -> None:
         rows = [{"run": run.name, "wall_s": run.wall_s, **run.metrics} for run in runs]
         show_table(from_records(job, rows))
     show_text(result.verdict)
-
-
-def _scale(text: str) -> float:
-    if not 0.01 <= (value := number(text)) <= 100:
-        raise ArgumentTypeError(f"expected 0.01 to 100, not {text!r}")
-    return value
