@@ -75,15 +75,6 @@ def choice(name: str, value: object, known: Iterable[str]) -> str:
     return names[value.strip().lower()]
 
 
-def choices(name: str, value: object, known: Iterable[str]) -> list[str]:
-    """Some of the `known` names, in a list or with commas between them. Each is kept once."""
-    names = list(known)
-    given = value.strip(", ").split(",") if isinstance(value, str) else value
-    if not isinstance(given, Iterable) or not (listed := list(given)):
-        raise refused(name, value, f"some of {', '.join(names)}")
-    return list(dict.fromkeys(choice(name, each, names) for each in listed))
-
-
 def seed(value: object) -> int:
     """A seed. None draws a fresh one, as in NumPy; a result's `config` then records it."""
     if value is None:

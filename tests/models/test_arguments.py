@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from nearmem.models import arguments
 from nearmem.models.errors import InputError
+from nearmem.models.settings import one_of, several
 from nearmem.sims.setup import Setup
 
 ANYTHING = st.one_of(
@@ -41,7 +42,7 @@ def test_any_value_gives_a_plain_one_or_an_input_error(value):
         float: lambda: arguments.number("x", value),
         bool: lambda: arguments.switch("x", value),
         str: lambda: arguments.choice("x", value, ["a"]),
-        list: lambda: arguments.choices("x", value, ["a"]),
+        list: lambda: several(one_of(["a"])).check("x", value),
     }
     for kind, check in checks.items():
         try:
@@ -59,11 +60,11 @@ def test_a_numbers_bounds():
 
 
 def test_choices_come_in_any_case_and_either_form():
-    known = ("plain", "pool")
-    assert arguments.choices("memory", "Pool, plain,pool", known) == ["pool", "plain"]
-    assert arguments.choices("memory", ("POOL",), known) == ["pool"]
+    choices = several(one_of(("plain", "pool"))).check
+    assert choices("memory", "Pool, plain,pool") == ["pool", "plain"]
+    assert choices("memory", ("POOL",)) == ["pool"]
     with pytest.raises(InputError, match="did you mean 'pool'"):
-        arguments.choices("memory", "pol", known)
+        choices("memory", "pol")
 
 
 def test_a_setup_records_plain_values_and_the_seed_that_it_drew():

@@ -15,7 +15,6 @@ from nearmem.host_driver.embedding.frugal.placement import DoesNotFitError
 from nearmem.host_driver.embedding.frugal.policies import POLICIES, FlushPolicy
 from nearmem.host_driver.embedding.loop import Loop
 from nearmem.host_driver.embedding.store import Training
-from nearmem.models import arguments
 from nearmem.models.learners import LEARNERS
 from nearmem.models.learners.base import Ints, Learner, Options
 from nearmem.sims.experiments.embed import arrays, summary
@@ -25,7 +24,6 @@ from nearmem.sims.experiments.embed.data import (
     require_window_memory,
 )
 from nearmem.sims.experiments.embed.settings import (
-    HOST_MEMORIES,
     EmbedSettings,
     Variant,
     learner_class,
@@ -96,7 +94,7 @@ def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None
     described = {"description": getattr(data, "description", None)}
     config = given.config(**job, policy=[each.name for each in policies], **described)
     config |= {
-        "host_memory": arguments.choices("host memory", settings.host_memory, HOST_MEMORIES),
+        "host_memory": settings.host_memory,
         "ranks": ranks,
         "assumed_step_us": learner.ASSUMED_STEP_US,
     }

@@ -40,7 +40,7 @@ TAKES: dict[str, tuple[type, ...]] = {
 }
 
 
-HOST_MEMORIES = ("plain", "pool", "cpu")
+HOST_MEMORIES = several(one_of(("plain", "pool", "cpu")))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ class Choices(Sizes):
     )
     host_memory: Sequence[str] | str = setting(
         "plain",
-        several(one_of(HOST_MEMORIES)),
+        HOST_MEMORIES,
         "who pools the host's table: the devices, the pooling units or the host's CPU; "
         "several give a run each",
     )
@@ -96,7 +96,7 @@ class Variant(NamedTuple):
 
 def variants(policies: Sequence[type[Policy]], host_memory: Sequence[str] | str) -> list[Variant]:
     """The runs to make. A policy without a host table runs once, whatever the host's memory."""
-    kinds = arguments.choices("host memory", host_memory, HOST_MEMORIES)
+    kinds = HOST_MEMORIES.check("host memory", host_memory)
     flushing = [policy for policy in policies if issubclass(policy, FlushPolicy)]
     if kinds != ["plain"] and not flushing:
         raise InputError(
