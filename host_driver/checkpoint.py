@@ -1,6 +1,5 @@
 """A long run's state on disk, from which it can go on."""
 
-import hashlib
 import json
 import time
 from collections.abc import Iterator, Mapping
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from nearmem.host_driver.files import write_arrays
 from nearmem.models.errors import InputError
+from nearmem.models.reference.comparison import digest_of
 
 FORMAT = 2
 _HEADER = "checkpoint.json"
@@ -47,7 +47,7 @@ class Checkpoint:
             return
         start_s = time.monotonic()
         header = json.dumps(
-            {**self._about, "format": FORMAT, "seal": _seal(arrays), "state": state}
+            {**self._about, "format": FORMAT, "seal": digest_of(arrays), "state": state}
         )
         write_arrays(self.path, {**arrays, _HEADER: np.frombuffer(header.encode(), np.uint8)})
         self._next_s = start_s + 21 * (time.monotonic() - start_s)
@@ -60,7 +60,7 @@ class Checkpoint:
         with _opened(self.path) as stored:
             arrays = {name: stored[name] for name in stored if name != _HEADER}
             self.is_sealed = header["format"] > 1
-            if stored.zip.testzip() or (self.is_sealed and header["seal"] != _seal(arrays)):
+            if stored.zip.testzip() or (self.is_sealed and header["seal"] != digest_of(arrays)):
                 raise ValueError
             return Saved(header["state"], arrays)
 
@@ -83,13 +83,6 @@ def _opened(path: Path) -> Iterator[Any]:
         raise
     except Exception:  # zipfile and its decompressors each have their own for damage
         raise InputError(f"{path}: damaged, or no checkpoint; delete it to start over") from None
-
-
-def _seal(arrays: Mapping[str, NDArray[Any]]) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(arrays):
-        digest.update(np.ascontiguousarray(arrays[name]).reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:

@@ -1,7 +1,6 @@
 """What a command that simulates gives back."""
 
 import functools
-import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from importlib import metadata
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nearmem.host_driver.timeline import Timeline
-from nearmem.models.reference.comparison import Arrays
+from nearmem.models.reference.comparison import Arrays, digest_of
 
 SCHEMA = 1
 RESUMED_FROM = "resumed_from"
@@ -109,16 +108,6 @@ class Result:
             "sensitivity": _plain(self.sensitivity),
             "runs": [run.to_json() for run in self.runs],
         }
-
-
-def digest_of(arrays: Arrays) -> str:
-    """SHA-256 of the arrays' little-endian bytes, in name order."""
-    digest = hashlib.sha256()
-    for name in sorted(arrays):
-        array = np.asarray(arrays[name])
-        little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-        digest.update(little.reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
 
 
 def _plain(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Comparing with a reference, bit for bit or to rounding."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,16 @@ from nearmem.models.errors import MismatchError
 
 Arrays = Mapping[str, NDArray[Any]]
 _FLOAT32 = np.finfo(np.float32)
+
+
+def digest_of(arrays: Arrays) -> str:
+    """SHA-256 of the arrays' little-endian bytes, in name order."""
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        array = np.asarray(arrays[name])
+        little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+        digest.update(little.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
 
 
 def require_same_bits(what: str, ours: Arrays, reference: Arrays) -> None:

@@ -11,8 +11,8 @@ import pytest
 
 from nearmem.host_driver.timeline import Timeline
 from nearmem.models.errors import InputError, MismatchError
-from nearmem.models.reference.comparison import require_same_bits
-from nearmem.sims.result import Result, Run, digest_of
+from nearmem.models.reference.comparison import digest_of, require_same_bits
+from nearmem.sims.result import Result, Run
 from nearmem.sims.store import claimed, load_result, save_result
 from tests import recnmp
 

@@ -11,12 +11,13 @@ from nearmem.host_driver.pooling.placement import place
 from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models.learners.base import Floats, Ints
 from nearmem.models.optimizers import Optimizer
+from nearmem.models.reference.comparison import digest_of
 from nearmem.models.tables import RowSource
 from nearmem.models.units import seconds
 from nearmem.sims.blocks.pool.open import open_tables
 from nearmem.sims.experiments.embed import summary
 from nearmem.sims.experiments.embed.settings import Variant
-from nearmem.sims.result import Run, digest_of
+from nearmem.sims.result import Run
 from nearmem.sims.setup import Setup, Stopwatch
 from nearmem.sims.system.platform import System
 

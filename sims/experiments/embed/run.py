@@ -17,6 +17,7 @@ from nearmem.host_driver.embedding.loop import Loop
 from nearmem.host_driver.embedding.store import Training
 from nearmem.models.learners import LEARNERS
 from nearmem.models.learners.base import Ints, Learner, Options
+from nearmem.models.reference.comparison import digest_of
 from nearmem.sims.experiments.embed import arrays, summary
 from nearmem.sims.experiments.embed.data import (
     build_learner,
@@ -35,7 +36,7 @@ from nearmem.sims.experiments.embed.verify import naming_the_run
 from nearmem.sims.experiments.optimizers import find_optimizer
 from nearmem.sims.experiments.pool.design import rtl_estimate_s
 from nearmem.sims.experiments.pool.summary import capacity_note
-from nearmem.sims.result import Result, Run, digest_of
+from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Stopwatch
 from nearmem.sims.system.memory.warm import warm_rows
 

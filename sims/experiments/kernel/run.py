@@ -13,10 +13,11 @@ from nearmem.host_driver.blocks.dpu.program import Program
 from nearmem.host_driver.blocks.dpu.titles import ACTIVE_TASKLETS, BY_FUNCTION, BY_LINE
 from nearmem.host_driver.upmem.profiles import Profiles
 from nearmem.models.errors import InputError
+from nearmem.models.reference.comparison import digest_of
 from nearmem.sims.blocks.dpu.open import open_dpus
 from nearmem.sims.experiments.kernel.settings import KernelJob
 from nearmem.sims.experiments.kernel.summary import first_values, run_of
-from nearmem.sims.result import Result, Run, digest_of
+from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Stopwatch
 
 OUTPUT = "Output"

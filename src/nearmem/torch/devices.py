@@ -18,12 +18,13 @@ from nearmem.models.errors import InputError
 from nearmem.models.learners.bags import join
 from nearmem.models.learners.base import Floats, Ints, StepGradients
 from nearmem.models.optimizers import OPTIMIZERS, SGD, Optimizer
+from nearmem.models.reference.comparison import digest_of
 from nearmem.models.reference.training import Trained
 from nearmem.models.text import unknown
 from nearmem.models.timing.dma.device import compute_ps
 from nearmem.sims.experiments.embed import arrays, summary
 from nearmem.sims.experiments.embed.stores import Simulated, Stores
-from nearmem.sims.result import Run, digest_of
+from nearmem.sims.result import Run
 from nearmem.sims.setup import Stopwatch
 from nearmem.torch import roles
 from nearmem.torch.announced import Announced

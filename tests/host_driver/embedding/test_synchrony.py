@@ -10,8 +10,8 @@ from nearmem.host_driver.blocks.dma.api import HOST
 from nearmem.host_driver.embedding.frugal.policies import POLICIES, FlushPolicy
 from nearmem.host_driver.embedding.host import Host
 from nearmem.models.optimizers import OPTIMIZERS as RULES
+from nearmem.models.reference.comparison import digest_of
 from nearmem.models.reference.optimizers import updated
-from nearmem.sims.result import digest_of
 from tests import ROOT
 from tests.host_driver.embedding.scripted import (
     SHORT_STEPS,

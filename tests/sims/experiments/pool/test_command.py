@@ -8,9 +8,9 @@ import pytest
 
 from nearmem import MismatchError
 from nearmem.host_driver.blocks.pool.driver import PoolDriver
+from nearmem.models.reference.comparison import digest_of
 from nearmem.sims.experiments.pool.run import PoolJob, run_pool
 from nearmem.sims.native.options import NativeOptions
-from nearmem.sims.result import digest_of
 from nearmem.sims.setup import Setup
 from tests import recnmp
 from tests.sims.experiments.pool import compare_pooling
