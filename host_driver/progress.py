@@ -1,7 +1,7 @@
 """How long jobs tell a person where they are. Silent unless the command line listens."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 Advance = Callable[[float], None]
@@ -31,11 +31,9 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
-@contextmanager
-def task(description: str, total: float | None = None) -> Iterator[Advance]:
+def task(description: str, total: float | None = None) -> AbstractContextManager[Advance]:
     """A job of `total` units, or of unknown length. Call the result with each amount done."""
-    with _listener.get().task(description, total) as advance:
-        yield advance
+    return _listener.get().task(description, total)
 
 
 def note(text: str) -> None:

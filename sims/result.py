@@ -79,7 +79,7 @@ class Result:
     command: str
     config: dict[str, Any]
     """All settings and the whole machine, which are enough to repeat the run."""
-    runs: list[Run]
+    versions: dict[str, str] = field(default_factory=_versions)
     verdict: str = ""
     """The answer in a sentence or two."""
     remarks: list[str] = field(default_factory=list)
@@ -88,7 +88,7 @@ class Result:
     """Rows that compare the runs, by title."""
     sensitivity: list[dict[str, Any]] = field(default_factory=list)
     """With `--sensitivity`: for each compared figure, the range of the winner's gains."""
-    versions: dict[str, str] = field(default_factory=_versions)
+    runs: list[Run]
 
     def __iter__(self) -> Iterator[Run]:
         return iter(self.runs)
@@ -97,21 +97,14 @@ class Result:
         return {run.name: run for run in self.runs}[name]
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "schema": SCHEMA,
-            "command": self.command,
-            "config": _plain(self.config),
-            "versions": self.versions,
-            "verdict": self.verdict,
-            "remarks": list(self.remarks),
-            "tables": _plain(self.tables),
-            "sensitivity": _plain(self.sensitivity),
-            "runs": [run.to_json() for run in self.runs],
-        }
+        own = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {"schema": SCHEMA, **_plain(own)}
 
 
 def _plain(value: Any) -> Any:
     """`value` in JSON's own types, which have no NaN or infinity."""
+    if isinstance(value, Run):
+        return value.to_json()
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, Mapping):

@@ -33,7 +33,7 @@ class Command(NamedTuple):
     simulate: Simulate
     check: Callable[[Point, Places], object]
     """Raises InputError for a point whose command line is bad."""
-    files_read: Callable[[Point, Places], Iterable[Path]] = lambda point, places: ()
+    files_read: Callable[[Point, Places], Iterable[Path]]
     """The files that a point reads without naming them, such as a kernel's headers."""
 
 
@@ -45,14 +45,10 @@ class Cluster(NamedTuple):
     shared_disk: bool = False
 
 
-class Sweep(NamedTuple):
-    document: dict[str, Any]
-    """The content of sweep.json."""
-    failures: list[Outcome]
-
-
-def run_sweep(spec: Spec, out: Path, cluster: Cluster, command: Command) -> Sweep:
-    """Runs the points that `out` lacks."""
+def run_sweep(
+    spec: Spec, out: Path, cluster: Cluster, command: Command
+) -> tuple[dict[str, Any], list[Outcome]]:
+    """Runs the points that `out` lacks, and gives the content of sweep.json and the failures."""
     inputs = find_inputs(spec.points(), spec.path.parent)
     places = {name: str(path) for name, path in inputs.items()}
     _require_a_valid_point(spec, places, command)
@@ -94,7 +90,7 @@ def run_sweep(spec: Spec, out: Path, cluster: Cluster, command: Command) -> Swee
         finally:
             document = folder.summarise()
         write_report([document], out)
-    return Sweep(document, [each for each in folder.outcomes.values() if each.error])
+    return document, [each for each in folder.outcomes.values() if each.error]
 
 
 def _require_a_valid_point(spec: Spec, places: Places, command: Command) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from functools import partial
 from types import ModuleType
 
@@ -24,13 +24,17 @@ def execute(module: ModuleType, args: Namespace) -> int:
         if not hasattr(module, "simulate"):
             module.run(args)
             return 0
-        with _claimed(args):
+        with ExitStack() as finishing:
+            if args.out:
+                from nearmem.sims import store  # only with --out, since it is slow to import
+
+                finishing.enter_context(store.claimed(args.out, resume=args.resume))
             result = _run(module, args, setup := setup_from(args))
-            with ExitStack() as finishing:
-                # These run last to first, whatever fails: the result is saved, and then printed.
-                finishing.callback(_show, module, result, args)
-                finishing.callback(_save, result, args)
-                _add_sensitivity(module, args, setup, result)
+            # These run last to first, whatever fails: the result is saved, and then printed.
+            finishing.callback(_show, module, result, args)
+            if args.out:
+                finishing.callback(store.save_result, result, args.out, resume=args.resume)
+            _add_sensitivity(module, args, setup, result)
         if args.out:
             progress.note(f"Saved in {args.out}; open {args.out / PAGE}")
     return int(module.exit_status(result)) if hasattr(module, "exit_status") else 0
@@ -57,21 +61,6 @@ def _add_sensitivity(module: ModuleType, args: Namespace, setup: Setup, result: 
 
         with threadpool_limits(1):
             add_sensitivity(result, setup, partial(module.simulate, args))
-
-
-def _claimed(args: Namespace) -> AbstractContextManager[None]:
-    if not args.out:
-        return nullcontext()
-    from nearmem.sims.store import claimed  # only with --out, since it is slow to import
-
-    return claimed(args.out, resume=args.resume)
-
-
-def _save(result: Result, args: Namespace) -> None:
-    if args.out:
-        from nearmem.sims.store import save_result
-
-        save_result(result, args.out, resume=args.resume)
 
 
 def _show(module: ModuleType, result: Result, args: Namespace) -> None:
