@@ -21,6 +21,7 @@ from nearmem.models.machine.dram import BURST_BYTES
 from nearmem.models.tables import Ints, distinct
 
 _FOR_EVER = 2.0**60  # samples
+_SURELY = 30  # a row that is expected so often within a stay is never absent
 
 
 def warm_rows(
@@ -59,11 +60,13 @@ def warm_rows(
         for table, bags in enumerate(batch.tables):
             size, early = generator.bag_sizes[table], min(math.ceil(stay), len(batch))
             rows, places = _sharing_lines(bags.indices[: early * size], shapes[table])
-            keys = np.broadcast_to(generator.keys[table], rows.shape)
-            ranks = scatter(rows, bags.rows, keys, back=True) if generator.alpha else rows
-            chance = permute(ranks.astype(np.uint64), ~keys[:1], 52) / 2**52
-            uses = rates[table] * (ranks + 1.0) ** -generator.alpha * (stay - places / size)
-            found[table].append(distinct(rows[np.log1p(-chance) > -uses]))
+            if rates[table] * weights[-1] * (stay - early) < _SURELY:
+                keys = np.broadcast_to(generator.keys[table], rows.shape)
+                ranks = scatter(rows, bags.rows, keys, back=True) if generator.alpha else rows
+                chance = permute(ranks.astype(np.uint64), ~keys[:1], 52) / 2**52
+                uses = rates[table] * (ranks + 1.0) ** -generator.alpha * (stay - places / size)
+                rows = rows[np.log1p(-chance) > -uses]
+            found[table].append(distinct(rows))
         if (stay := stay - len(batch)) <= 0:
             break
     return {table: distinct(np.concatenate(parts)) for table, parts in enumerate(found)}
