@@ -60,4 +60,4 @@ def test_the_layers_compute_is_measured_or_said_to_be_a_roofline(tmp_path, is_me
     assert step_s == pytest.approx(10e-6 if is_measured else roofline_s, rel=0.01)
     hardware.save(tmp_path / "out")
     remarks = json.loads((tmp_path / "out/result.json").read_text())["remarks"]
-    assert any("roofline" in each for each in remarks) != is_measured
+    assert any("each dense parameter once" in each for each in remarks) != is_measured

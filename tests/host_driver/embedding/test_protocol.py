@@ -21,6 +21,7 @@ from nearmem.models.errors import HangError
 from nearmem.sims.blocks.dma.open import open_dma
 from nearmem.sims.setup import Setup
 from nearmem.sims.system.platform import System
+from tests import ROOT
 from tests.host_driver.embedding.scripted import (
     SHORT_STEPS,
     SLOW_HOST,
@@ -168,7 +169,9 @@ def test_a_row_lands_in_the_table_while_a_gradient_of_its_chunk_waits_for_the_ho
     assert [bench.row(key) for key in (5, 6, 7)] == [1, -2, 3]
 
 
-@pytest.mark.parametrize(("optimizer", "state"), [("sgd", 0), ("rowwise-adagrad", 1)])
+@pytest.mark.parametrize(
+    ("optimizer", "state"), [("sgd", 0), ("rowwise-adagrad", 1), ("adagrad", 8)]
+)
 def test_a_rows_only_writer_updates_it_and_leaves_the_host_nothing_to_do(optimizer, state):
     cold = np.arange(5 * 4 * 16).reshape(5, 4, 16).tolist()
     quick, slow = (run(cold, ["frugal"], host, optimizer=optimizer) for host in ({}, SLOW_HOST))
@@ -179,7 +182,8 @@ def test_a_rows_only_writer_updates_it_and_leaves_the_host_nothing_to_do(optimiz
 def test_a_large_state_crosses_the_link_only_for_its_owner():
     keys = np.arange(64)
     foreign = [[keys[owners(keys, 2) != device].tolist() for device in range(2)]]
-    counters = run(foreign, ["frugal"], optimizer="adagrad")["frugal"].counters
+    adam = str(ROOT / "examples/sparse_adam.py")
+    counters = run(foreign, ["frugal"], optimizer=adam)["frugal"].counters
     assert (counters["to_device_bytes"], counters["to_host_bytes"]) == (64 * 32, 64 * 32)
 
 

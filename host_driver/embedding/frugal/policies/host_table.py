@@ -17,7 +17,6 @@ from nearmem.models.errors import InputError, MismatchError
 from nearmem.models.learners.base import Floats, Ints
 
 OPERATIONS_PER_USE = 3  # into the read set, into the queue, and out of it
-_MOST_STATE = 0.5  # of a row's values
 
 
 @dataclass
@@ -168,8 +167,8 @@ class FlushPolicy(Policy):
 
     def _updated_on_device(self, step: Step) -> NDArray[np.bool_]:
         """The rows with one writer. Their state must then cross the link both ways, so if that is
-        large, only an owner updates, which has it in its copy."""
-        if self.devices.stored_floats <= (1 + _MOST_STATE) * self.devices.dim:
+        larger than the row, only an owner updates, which has it in its copy."""
+        if self.devices.stored_floats <= 2 * self.devices.dim:
             return np.asarray(np.diff(step.first_use) == 1)
         return self.ahead.window[step.number].owner_alone
 
