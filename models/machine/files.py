@@ -145,7 +145,6 @@ def _comment(text: str | None) -> list[str]:
     return [f"# {line}" for line in textwrap.wrap(" ".join((text or "").split()), 96)]
 
 
-@cache
 def _preset(name: str) -> Path:
     if name.lower() not in presets():
         raise unknown("machine preset", name.lower(), presets())
