@@ -197,7 +197,7 @@ def test_prefetch_leaves_a_row_whose_older_write_is_still_pending():
 
 def test_a_slow_host_fills_the_backlog_and_is_charged_and_named():
     cold = np.arange(20 * 16).reshape(20, 1, 16).repeat(2, axis=1).tolist()
-    machine = SLOW_HOST | SHORT_STEPS | {"host.queue_op_ns": 0, "host.threads": 8}
+    machine = SLOW_HOST | SHORT_STEPS | {"host.queue_op_ns": 0, "host.count_ns": 0}
     capped, roomy = (run(cold, ["frugal"], machine, backlog=steps)["frugal"] for steps in (2, 99))
     apply_s = 20 * 16 * 32 / 128 * 100e-6 / 8
     assert capped.breakdown_s["backlog"] > 0.7 * apply_s
