@@ -185,7 +185,8 @@ class Cpu:
                 for then in thens:
                     then()
 
-        self.threads.add(priority, threads_ps, end_part)
+        is_free = priority == _BACKGROUND and not threads_ps  # so it need not wait for its turn
+        self.threads.add(-1 if is_free else priority, threads_ps, end_part)
         if memory_ps:
             memory.cpu.add(priority, memory_ps, end_part, rank_ps / memory_ps)
 

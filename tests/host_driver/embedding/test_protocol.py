@@ -201,7 +201,8 @@ def test_a_slow_host_fills_the_backlog_and_is_charged_and_named():
     capped, roomy = (run(cold, ["frugal"], machine, backlog=steps)["frugal"] for steps in (2, 99))
     apply_s = 20 * 16 * 32 / 128 * 100e-6 / 8
     assert capped.breakdown_s["backlog"] > 0.7 * apply_s
-    assert (roomy.breakdown_s["backlog"], roomy.breakdown_s["drain"] > 0.9 * apply_s) == (0, True)
+    assert roomy.breakdown_s["backlog"] == 0
+    assert roomy.breakdown_s["drain"] > apply_s - 20 * 10e-6  # less what the steps hide
     for each in (capped, roomy):
         assert each.time_s > apply_s
         assert each.bottleneck.startswith("the host's threads")
