@@ -71,11 +71,11 @@ class Ledger:
         self, time_ps: float, waits_ps: Mapping[str, float] = {}, among: Iterable[Part] = Part
     ) -> str | None:
         """Words for the fullest of the parts over `time_ps`, or for a latency in `waits_ps` if
-        the run spent longer on that."""
+        the run spent longer on that. With a `time_ps` of 0, the words give no share."""
         times_ps, found = self._times_ps(), dict(waits_ps)
         for part in filter(times_ps.__contains__, among):
             most_ps, words = max(times_ps[part]), part.value
-            words += f", {min(most_ps / max(time_ps, 1), 1):.0%} busy"
+            words += f", {min(most_ps / time_ps, 1):.0%} busy" if time_ps else ""
             if doing := self._doing(part):
                 words += f", most of all {doing}"
             if (uneven := most_ps * len(times_ps[part]) / sum(times_ps[part])) >= _UNEVEN:

@@ -81,7 +81,9 @@ def _longest_wait(host: Host, ledger: Ledger, exposed_ps: int) -> str | None:
 
     def cause(waited_ps: float, latency: str, others: Collection[Part]) -> str | None:
         among = [part for part in Part if part not in others]
-        return ledger.bottleneck(host.time_ps, {latency: waited_ps}, among)
+        # A share of the whole time would say little of a part that matters only between steps.
+        shown_ps = host.time_ps * (2 * exposed_ps > host.time_ps or not latency)
+        return ledger.bottleneck(shown_ps, {latency: waited_ps}, among)
 
     links_ps, calls_ps, sync_ps = exposed_ps - own_ps.total(), own_ps[CALLS], own_ps["sync"]
     memory_ps = own_ps.total() - calls_ps - sync_ps
