@@ -16,7 +16,7 @@ PARTS = {
     "dpu": "The DPU against UPMEM's hardware",
     "linear": "Training on DPUs against PIM-Opt",
     "dram": "The DRAM model against DRAMsim3",
-    "host": "The host's memory against a real server",
+    "server": "The host's memory against a real server",
     "pool": "Pooling against published designs",
     "pcie": "The DMA engine against PCIe models and measurements",
     "frugal": "Embedding training against Frugal",

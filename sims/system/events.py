@@ -37,6 +37,8 @@ class Part(Enum):
 class Event(StrEnum):
     """A checkpoint stores counts by these names."""
 
+    __hash__ = str.__hash__  # Enum's own is several times slower
+
     # The CPU and the DMA engines in the DRAM, or in a plain memory that is not that DRAM.
     HOST_READ_BYTE = auto()
     HOST_WRITTEN_BYTE = auto()

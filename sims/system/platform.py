@@ -123,25 +123,21 @@ class System:
         return counts
 
     def _start_transfer(self, transfer: Transfer) -> None:
-        ledger, far, device = self._ledger, transfer.far, transfer.near.place
-        ways = Event.PCIE_IN_BYTE, Event.PCIE_OUT_BYTE
+        counts, far, device = self._ledger.counts, transfer.far, transfer.near.place
+        written_bytes = far.size_bytes if transfer.is_write else 0
+        read_bytes = far.size_bytes - written_bytes
         fetched_bytes = DESCRIPTOR.size_bytes
-        fetched_bytes += transfer.index_bytes * (transfer.index_address is None)
-        ledger.add(Event.PCIE_IN_BYTE, fetched_bytes, device)
-        ledger.add(Event.PCIE_OUT_BYTE, COMPLETION.size_bytes, device)
-        ledger.add(ways[transfer.is_write], far.size_bytes, device)
+        if transfer.index_address is None:
+            fetched_bytes += transfer.index_bytes
+        counts[Event.PCIE_IN_BYTE, device] += read_bytes + fetched_bytes
+        counts[Event.PCIE_OUT_BYTE, device] += written_bytes + COMPLETION.size_bytes
         if far.place != HOST:
-            ledger.add(ways[not transfer.is_write], far.size_bytes, far.place)
-        elif size_bytes := far.size_bytes:
-            sizes = (
-                (fetched_bytes, size_bytes)
-                if transfer.is_write
-                else (size_bytes + fetched_bytes, 0)
-            )
-            links_ps = size_bytes * self._wire_ps / ledger.devices
-            self._main.add_dma(
-                transfer.is_write, self._main.stream(*sizes, far.row_bytes), links_ps
-            )
+            counts[Event.PCIE_OUT_BYTE, far.place] += read_bytes
+            counts[Event.PCIE_IN_BYTE, far.place] += written_bytes
+        elif far.count:
+            times_ps = self._main.stream(read_bytes + fetched_bytes, written_bytes, far.row_bytes)
+            links_ps = (read_bytes + written_bytes) * self._wire_ps / self._ledger.devices
+            self._main.add_dma(transfer.is_write, times_ps, links_ps)
 
     def _start_job(self, ticket: int, job: Job) -> None:
         ledger, table, values = self._ledger, job.table, len(job.indices) * job.table.dim

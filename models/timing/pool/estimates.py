@@ -83,9 +83,9 @@ def host_cache_ps(machine: Machine, size_bytes: float) -> int:
 def join_ps(machine: Machine, buffer_bytes: float, sums_bytes: float) -> int:
     """The host's time to add or divide the units' results, which are `sums_bytes` in all.
 
-    If the units' DRAM is the host's own memory, crossing the channel has brought them into its
-    cache. Otherwise they land in a buffer in host memory, which has room for each bag's sum from
-    each part of the table, and the host reads all `buffer_bytes` of it.
+    The host reads them from its cache. Beside a plain memory, the estimate is more cautious: it has
+    the host read a buffer of `buffer_bytes` there, with room for each bag's sum from each part.
+    Changing that would change which placement `auto` chooses, and so the last bits of results.
     """
     if machine.host.same_dram:
         return host_cache_ps(machine, sums_bytes)

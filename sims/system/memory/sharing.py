@@ -38,6 +38,7 @@ class Memory:
         self._dma = [[0.0, 0.0, 0.0], [0.0, 0.0, 0.0]]  # each way: of memory, ranks and links
         self._dma_speeds, self._spare, self._cpu_speed = [0.0, 0.0], 1.0, 1.0
         self._sent_ps = self._passed_ps = self._ended_ps = 0.0  # the units' traffic so far
+        self._is_idle = True
         self._held: deque[tuple[float, Action]] = deque()
 
     def count(
@@ -93,6 +94,9 @@ class Memory:
             then()
 
     def plan(self) -> float:
+        self._is_idle = not (self.cpu.jobs or self.units or self._dma[0][0] or self._dma[1][0])
+        if self._is_idle:
+            return math.inf
         wanted = [own[0] / own[2] if own[0] else 0 for own in self._dma]
         self._dma_speeds = speeds = [each / max(sum(wanted), 1) for each in wanted]
         self._spare = spare = max(1 - sum(wanted), 0)
@@ -114,6 +118,8 @@ class Memory:
         return min(ends_ps)
 
     def advance(self, duration_ps: int) -> list[Action]:
+        if self._is_idle:
+            return []
         for own, speed in zip(self._dma, self._dma_speeds, strict=True):
             if speed:
                 left = 1 - speed * duration_ps / own[0]

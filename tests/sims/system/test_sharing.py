@@ -13,7 +13,7 @@ from nearmem.host_driver.platform import Access, IdleError, Work
 from nearmem.host_driver.pooling.layout import Layout, Shape
 from nearmem.host_driver.pooling.tables import PlacedTables
 from nearmem.models.tables import SeededRows
-from nearmem.sims.bench.published.host import figures
+from nearmem.sims.bench.published.server import figures
 from nearmem.sims.blocks.dma.open import open_dma
 from nearmem.sims.blocks.pool.open import open_pool
 from nearmem.sims.setup import Setup
