@@ -33,6 +33,8 @@ class Run:
     not_run: str | None = None
     """Why the run could not be made, such as a table that does not fit. `time_s` is then None."""
     breakdown_s: dict[str, float] = field(default_factory=dict)
+    busy_s: dict[str, float] = field(default_factory=dict)
+    """For each part of the machine, the time that its busiest member needs at its peak rate."""
     link_bytes: int | None = None
     energy_j: float | None = None
     """The sum of `energy_parts_j`, unless it is given."""

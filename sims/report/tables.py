@@ -88,6 +88,9 @@ def details(document: Mapping[str, Any], profile_rows: int = 8) -> Iterator[Text
     runs = [run for run in document["runs"] if not run.get("not_run")]
     if len(keys_of(times := [run["breakdown_s"] for run in runs])) > 1:
         yield by_run(title_of("time", runs), runs, [_shares(each, "s") for each in times])
+    if keys_of(busy := [run.get("busy_s", {}) for run in runs]):
+        cells = [{part: scaled(time_s, "s") for part, time_s in each.items()} for each in busy]
+        yield by_run("The time that each part needs at its peak rate", runs, cells)
     if keys_of(parts := [run.get("energy_parts_j", {}) for run in runs]):
         yield by_run(title_of("energy", runs), runs, [_shares(each, "J") for each in parts])
     for title, records in document.get("tables", {}).items():

@@ -16,7 +16,7 @@ class Part(Enum):
     """What can be busy, by the words that name it as a bottleneck."""
 
     RANKS = "the ranks' own DRAM"
-    OPENING = "the DRAM's time to open rows"
+    ACTIVATES = "the DRAM's time to open rows"
     CHANNELS = "the memory channels"
     CXL_DOWN = "the CXL link to the expander"
     CXL_UP = "the CXL link to the host"
@@ -113,7 +113,7 @@ def _memory(machine: Machine) -> dict[Event, list[Cost]]:
     read = Cost(Part.RANKS, byte_ps, "dram_read", _byte_j(energy.dram_read_pj_per_bit))
     write = Cost(Part.RANKS, byte_ps, "dram_write", _byte_j(energy.dram_write_pj_per_bit))
     window_ps = dram.t_faw * dram.cycle_ps / machine.pool.ranks_per_unit  # for four activates
-    activate = Cost(Part.OPENING, window_ps / 4, "dram_activate", energy.dram_activate_nj * NANO)
+    activate = Cost(Part.ACTIVATES, window_ps / 4, "dram_activate", energy.dram_activate_nj * NANO)
     channel = Cost(Part.CHANNELS, byte_ps, "channel", _byte_j(energy.channel_pj_per_bit))
     link = machine.cxl.busy_ps(1, 0), "cxl", _byte_j(energy.cxl_pj_per_bit) * machine.cxl.enabled
     down, up = [channel, Cost(Part.CXL_DOWN, *link)], [channel, Cost(Part.CXL_UP, *link)]

@@ -14,7 +14,9 @@ Counts = Counter[tuple[Event, int | None]]
 """By event, and by the unit, device or DPU that it concerns. None spreads it evenly over all."""
 
 # Refreshes, gaps on a bus and packets' headers keep these parts from ever being quite full.
-_FULL = dict.fromkeys([Part.RANKS, Part.OPENING, Part.CHANNELS, Part.PCIE_IN, Part.PCIE_OUT], 0.85)
+_FULL = dict.fromkeys(
+    [Part.RANKS, Part.ACTIVATES, Part.CHANNELS, Part.PCIE_IN, Part.PCIE_OUT], 0.85
+)
 _UNEVEN = 1.3
 
 
@@ -42,7 +44,7 @@ class Ledger:
         machine = self.machine
         buses = (self.ranks or machine.ranks) // machine.pool.ranks_per_unit
         counts = {Part.CHANNELS: machine.dram.channels, Part.THREADS: machine.host.threads}
-        counts |= dict.fromkeys([Part.RANKS, Part.OPENING, Part.LANES], buses)
+        counts |= dict.fromkeys([Part.RANKS, Part.ACTIVATES, Part.LANES], buses)
         counts |= dict.fromkeys([Part.PCIE_IN, Part.PCIE_OUT, Part.DEVICES], self.devices)
         counts |= dict.fromkeys([Part.DPU_PIPELINES, Part.DPU_BANKS, Part.DPU_PORTS], self.dpus)
         counts[Part.DPU_BUSES] = self.dpu_ranks
@@ -85,20 +87,13 @@ class Ledger:
 
     def figures(self, time_ps: float, **metrics: float | None) -> dict[str, Any]:
         """The fields of a Run that follow from the counts, with these `metrics` and the bound."""
-        bound_s = max(self.busy_ps().values(), default=0) / PS_PER_S
+        busy_s = {part.name.lower(): own_ps / PS_PER_S for part, own_ps in self.busy_ps().items()}
         return {
             "time_s": time_ps / PS_PER_S,
+            "busy_s": dict(sorted(busy_s.items(), key=lambda each: -each[1])),
             "energy_parts_j": self.energy_parts_j(time_ps),
-            "metrics": {"bound_s": bound_s, **metrics},
-            "tables": {"Busy parts": self._rows(time_ps)},
+            "metrics": {"bound_s": max(busy_s.values(), default=0), **metrics},
         }
-
-    def _rows(self, time_ps: float) -> list[dict[str, Any]]:
-        busiest_first = sorted(self.busy_ps().items(), key=lambda each: -each[1])
-        return [
-            {"part": part.value, "busy_s": own_ps / PS_PER_S, "share": own_ps / max(time_ps, 1)}
-            for part, own_ps in busiest_first
-        ]
 
     def _times_ps(self) -> dict[Part, list[float]]:
         """The time of each member of each part. Unit u is on channel u mod the channels."""

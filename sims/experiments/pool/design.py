@@ -190,7 +190,7 @@ def describe(
     run.tables = {
         "Placement": views.by_placement(tables.layouts),
         "By table": views.by_table(tables, demands, tally.on_units if is_hybrid else None),
-    } | run.tables
+    }
     return run
 
 

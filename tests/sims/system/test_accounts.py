@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import nearmem
 from nearmem.models.timing.dma.link import ps_per_byte
+from nearmem.sims.system.events import Part
 
 
 @st.composite
@@ -58,10 +59,10 @@ def check(run, machine, devices=0):
         machine.ranks * time_s * energy.dram_standby_mw / 1e3
     )
 
-    parts = run.tables["Busy parts"]
-    assert parts[0]["busy_s"] == pytest.approx(run.metrics["bound_s"])
-    if parts[0]["share"] > 0.95:
-        assert any(each["part"] in run.bottleneck for each in parts if each["share"] > 0.8)
+    assert max(run.busy_s.values()) == run.metrics["bound_s"]
+    if run.metrics["bound_s"] > 0.95 * time_s:
+        full = [Part[name.upper()] for name, own_s in run.busy_s.items() if own_s > 0.8 * time_s]
+        assert any(part.value in run.bottleneck for part in full)
 
 
 ENGINES = st.sampled_from(["model", "model", "rtl"])

@@ -16,6 +16,7 @@ from nearmem.sims.experiments.upmem.run import run_upmem
 from nearmem.sims.experiments.upmem.settings import UpmemJob
 from nearmem.sims.setup import Setup
 from nearmem.sims.system.dpus import dpu_ledger, host_work
+from nearmem.sims.system.events import Part
 from tests.host_driver.upmem.conftest import built  # noqa: F401
 from tests.sims.experiments.linear import ALGORITHMS, train
 
@@ -74,7 +75,7 @@ def check(run, machine, dpus):
     thread_s = count("host_cpu", energy.host_thread_w * 1e12)
     assert transposing_s / SLACK <= thread_s <= transposing_s * SLACK + host.threads * host_s
 
-    busy_s = {row["part"]: row["busy_s"] for row in run.tables["Busy parts"]}
+    busy_s = {Part[name.upper()].value: time_s for name, time_s in run.busy_s.items()}
     assert 0 < run.metrics["bound_s"] == max(busy_s.values()) <= run.time_s
     longest = max(parts_s, key=parts_s.get)
     assert run.bottleneck.startswith(PHASES[longest])

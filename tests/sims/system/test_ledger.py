@@ -24,7 +24,7 @@ def test_a_second_of_ddr4():
             "dram_refresh": 2 * 693e-9 / 7.8e-6,
         }
     )
-    busy_ps = {Part.CHANNELS: 3e12 / 19.2, Part.RANKS: 1.5e12 / 19.2, Part.OPENING: 13e6 / 4.8e-3}
+    busy_ps = {Part.CHANNELS: 3e12 / 19.2, Part.RANKS: 1.5e12 / 19.2, Part.ACTIVATES: 13e6 / 4.8e-3}
     assert ledger.busy_ps() == pytest.approx(busy_ps)
     assert ledger.bottleneck(2e11) == "the memory channels, 78% busy"
     assert ledger.bottleneck(2e11, {"a latency": 1.9e11}) == "a latency"
