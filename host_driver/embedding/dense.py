@@ -17,7 +17,8 @@ from nearmem.models.optimizers import SGD
 from nearmem.models.timing.dma.device import memory_ps
 
 ALL_REDUCE = "all-reduce"
-_LEAST_PIECE_FLOATS = 2**16  # less is over sooner than the call that starts it
+_LEAST_SHARE_FLOATS = 2**12  # less is over sooner than a link's round trip
+_LEAST_PIECE_FLOATS = 2**16  # less is over sooner than the call that starts a bucket
 _MOST_BUCKETS = 16
 _FORWARD_SHARE = 1 / 3  # of a step's compute, since the backward pass has twice the arithmetic
 
@@ -85,10 +86,10 @@ class DenseParameters:
         self.wait()
 
     def _start(self, size: int, compute_ps: int) -> None:
-        most = -(-size // _LEAST_PIECE_FLOATS)
-        if not (reducers := self._reducers[:most]):
+        if not (reducers := self._reducers[: -(-size // _LEAST_SHARE_FLOATS)]):
             return
-        buckets = min(most // len(reducers), _MOST_BUCKETS) if len(self._devices) > 1 else 1
+        most = max(-(-size // _LEAST_PIECE_FLOATS) // len(reducers), 1)
+        buckets = min(most, _MOST_BUCKETS) if len(self._devices) > 1 else 1
         count = buckets * len(reducers)
         length = -(-size // count // 16) * 16  # whole lines of 64 B
         edges = [min(number * length, size) for number in range(count + 1)]

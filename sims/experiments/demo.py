@@ -54,7 +54,7 @@ def _pool(setup: Setup) -> Result:
 
 
 def _embed(setup: Setup) -> Result:
-    policies = "bounce", "pooled-bounce", "frugal", "prefetch"
+    policies = "bounce", "write-through", "frugal", "prefetch"
     job = EmbedSettings(policies=policies, devices=_DEVICES, batch=256, dim=32, steps=12)
     return run_embed(parse_generator("zipf:alpha=0.9,rows=1e7,tables=8", setup.seed), job, setup)
 
@@ -90,11 +90,11 @@ JOBS = {
         _embed,
         {
             "bounce": "two hops, by the host",
-            "pooled-bounce": "owners pool",
+            "write-through": "a host table",
             "frugal": "flushes early, one hop",
             "prefetch": "also fetches early",
         },
-        ("bounce", "pooled-bounce"),
+        ("bounce", "write-through"),
     ),
     "join": Job(
         "Train tables too large for them",

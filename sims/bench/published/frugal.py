@@ -58,7 +58,8 @@ def _against_datacenter_gpus(machine: Machine) -> Iterator[Figure]:
         per_dollar.append((ours.metrics[key] or 0) / (theirs.metrics[key] or 1))
     why = (
         "Ours is frugal against p2p on generated data, with small models whose compute is a "
-        "roofline plus 50 µs, so the host's threads and the links weigh more than in their steps."
+        "roofline plus 50 µs, so the links weigh more than in their steps. Frugal hides a part of "
+        "its traffic behind that compute, and p2p hides none."
     )
     what = "RTX 3090s against A30s, DLRM and TransE on 2 and 4 devices"
     yield from _range(f"{what}: throughput", (89, 97), speeds, "%", why)

@@ -39,7 +39,8 @@ def figures(machine: Machine) -> list[Figure]:
             _speedup(_run(load_machine(machine, _WITH_CACHE), 8, alpha=0.9)),
             "×",
             why="Their production traces are not public. Ours is for Zipf 0.9 with units at 600 "
-            "MHz, against a host whose own cache serves the hot rows too.",
+            "MHz, against a host whose own warm cache serves the hot rows too. The units also wait "
+            "while eight threads count and pack the one batch.",
         ),
         Figure(
             _RECNMP,
