@@ -34,7 +34,7 @@ def join(dim: int, partials: Sequence[Partial], offsets: Ints, mode: str, *, add
             bags = slice(partial.first_bag, partial.first_bag + len(partial.values))
             place = pooled[bags, partial.first_column :][:, : partial.values.shape[1]]
             if adds:
-                present = np.diff(partial.offsets) > 0
+                present = partial.offsets[1:] > partial.offsets[:-1]
                 _merge(place, begun[partial.first_column][bags], partial.values, present, mode)
             else:
                 place[:] = partial.values

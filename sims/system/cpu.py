@@ -12,7 +12,7 @@ from nearmem.models.machine.dram import BURST_BYTES
 from nearmem.models.tables import Ints
 from nearmem.models.units import PS_PER_NS
 from nearmem.sims.system.clock import Clock, Queue
-from nearmem.sims.system.events import Event, Part, costs
+from nearmem.sims.system.events import Event, Part
 from nearmem.sims.system.ledger import Ledger
 from nearmem.sims.system.memory.addresses import lay_out
 from nearmem.sims.system.memory.controllers import Controllers, Mode, Traffic, thinning
@@ -53,11 +53,7 @@ class Cpu:
         self._clock, self._ledger, self._main, self._dram = clock, ledger, main, dram
         self.threads, self._ends_ps = Queue(), [0] * len(_TRACKS)
         self._reaches: list[tuple[Access, _Reach]] = []
-        self._event_ps: dict[Part, dict[Event, float]] = {Part.THREADS: {}, Part.CACHE: {}}
-        for event, own in costs(ledger.machine).items():
-            for part, time_ps, *_ in own:
-                if part in self._event_ps:
-                    self._event_ps[part][event] = time_ps / ledger.members(part)
+        self._thread_ps, self._cache_ps = map(ledger.event_ps, (Part.THREADS, Part.CACHE))
         self.place([])
 
     def place(self, layouts: Sequence[Layout], fetches: Sequence[float] | None = None) -> None:
@@ -89,7 +85,7 @@ class Cpu:
     def write_back(self, then: Action) -> None:
         if self._cache:
             times_ps = self._counted(self._cache.flush())
-            self._queue("write back", _ROWS, Counter(), self._dram, times_ps, [then])
+            self._queue("write back", _ROWS, {}, self._dram, times_ps, [then])
         else:
             then()
 
@@ -168,12 +164,12 @@ class Cpu:
         thens: Sequence[Action],
     ) -> None:
         clock, queued_ps, (memory_ps, rank_ps) = self._clock, self._clock.now_ps, times_ps
+        threads_ps = cache_ps = 0.0
         for event, count in events.items():
-            self._ledger.add(event, count)
-        threads_ps = max(
-            sum(count * each_ps.get(event, 0) for event, count in events.items())
-            for each_ps in self._event_ps.values()
-        )
+            self._ledger.counts[event, None] += count
+            threads_ps += count * self._thread_ps.get(event, 0)
+            cache_ps += count * self._cache_ps.get(event, 0)
+        threads_ps = max(threads_ps, cache_ps)
         parts_left = 1 + (memory_ps > 0)
 
         def end_part() -> None:
@@ -191,8 +187,8 @@ class Cpu:
             memory.cpu.add(priority, memory_ps, end_part, rank_ps / memory_ps)
 
 
-def _events(works: Iterable[Work]) -> Counter[Event]:
-    events = Counter[Event]()
+def _events(works: Iterable[Work]) -> defaultdict[Event, int]:
+    events: defaultdict[Event, int] = defaultdict(int)
     for work in works:
         for name, event in _EVENTS.items():
             if count := getattr(work, name):

@@ -51,6 +51,16 @@ class Ledger:
         counts[Part.TRANSPOSING] = cpu_of(machine.dpu, self.dpu_ranks - 1) + 1
         return max(counts.get(part, 1), 1)
 
+    def event_ps(self, part: Part) -> dict[Event, float]:
+        """The time that each event takes of a part, if it is spread over all its members."""
+        members, table = self.members(part), costs(self.machine).items()
+        return {
+            event: cost.time_ps / members
+            for event, own in table
+            for cost in own
+            if cost.part is part
+        }
+
     def busy_ps(self) -> dict[Part, float]:
         """For each part that was used, the time that its busiest member needs at its peak rate."""
         return {part: max(times_ps) for part, times_ps in self._times_ps().items()}

@@ -54,7 +54,7 @@ class System:
         if not machine.host.same_dram:
             self._main = Memory(self._ledger, is_dram=False)
         self.cpu = Cpu(self.clock, self._ledger, self._main, self._dram)
-        self.clock.processes += [self.cpu, *dict.fromkeys([self._dram, self._main])]
+        self.clock.processes += [self.cpu, self._dram]
         self._units: PoolUnits | None = None
         self._wire_ps = ps_per_byte(machine.pcie)
         self._job_ps: dict[int, float] = {}
@@ -63,6 +63,8 @@ class System:
         if isinstance(block, Dma):
             self._ledger.devices, block.on_start = block.devices, self._start_transfer
             self.clock.blocks.append(Attached(block, take))
+            if self._main is not self._dram:
+                self.clock.processes.append(self._main)
         elif isinstance(block, PoolUnits):
             self._ledger.units, block.on_start, self._units = block.units, self._start_job, block
             self._dram.units = Attached(block, partial(self._end_job, take))
@@ -140,13 +142,13 @@ class System:
             self._main.add_dma(transfer.is_write, times_ps, links_ps)
 
     def _start_job(self, ticket: int, job: Job) -> None:
-        ledger, table, values = self._ledger, job.table, len(job.indices) * job.table.dim
+        counts, table, values = self._ledger.counts, job.table, len(job.indices) * job.table.dim
         changed = len(job.rows) * table.dim if isinstance(job, Update) else 0
         is_scaled = job.weights is not None or table.row_format is RowFormat.INT8
-        ledger.add(Event.UNIT_ADD, values + changed)
-        ledger.add(Event.UNIT_MULTIPLY, values * is_scaled + changed)
-        ledger.add(Event.COMMAND_BYTE, job.command_bytes, table.unit)
-        ledger.add(Event.RESULT_BYTE, job.result_bytes, table.unit)
+        counts[Event.UNIT_ADD, None] += values + changed
+        counts[Event.UNIT_MULTIPLY, None] += values * is_scaled + changed
+        counts[Event.COMMAND_BYTE, table.unit] += job.command_bytes
+        counts[Event.RESULT_BYTE, table.unit] += job.result_bytes
         self._job_ps[ticket] = self._dram.start_job(job.command_bytes, job.result_bytes)
 
     def _end_job(self, take: Callable[[Completion[Any]], object], done: Completion[Any]) -> None:

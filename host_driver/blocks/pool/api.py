@@ -140,7 +140,7 @@ class Lookup(_Bags):
             return None
         return self.bypass.astype(np.bool_, copy=False)
 
-    @property
+    @cached_property
     def command_bytes(self) -> int:
         return self._packet_bytes(len(self.indices))
 

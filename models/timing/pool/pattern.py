@@ -109,6 +109,8 @@ def _misses(pages: NDArray[np.int64], banks: NDArray[np.int64], reach: float) ->
 
 def _switches(pages: NDArray[np.int64], stretch: int) -> int:
     """A bank opens each page once in a stretch of its reads, unless they are all from one."""
+    if len(pages) < stretch:
+        return 0
     stretches = np.sort(pages[: len(pages) // stretch * stretch].reshape(-1, stretch))
     changes = np.count_nonzero(stretches[:, 1:] != stretches[:, :-1])
     return int(changes + np.count_nonzero(stretches[:, 0] != stretches[:, -1]))
@@ -116,5 +118,7 @@ def _switches(pages: NDArray[np.int64], stretch: int) -> int:
 
 def _busiest(places: NDArray[np.int64], counted: NDArray[np.bool_] | None, count: int) -> float:
     """`places` are numbered through the windows, with `count` in each."""
+    if len(places) <= _WINDOW_ROWS:
+        return float(np.bincount(places, counted).max()) / _WINDOW_ROWS
     visits = np.bincount(places, counted, -(-len(places) // _WINDOW_ROWS) * count)
     return float(visits.reshape(-1, count).max(axis=1).sum() / max(len(places), _WINDOW_ROWS))

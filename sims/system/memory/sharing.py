@@ -38,7 +38,7 @@ class Memory:
         self._dma = [[0.0, 0.0, 0.0], [0.0, 0.0, 0.0]]  # each way: of memory, ranks and links
         self._dma_speeds, self._spare, self._cpu_speed = [0.0, 0.0], 1.0, 1.0
         self._sent_ps = self._passed_ps = self._ended_ps = 0.0  # the units' traffic so far
-        self._is_idle = True
+        self._is_quiet = True
         self._held: deque[tuple[float, Action]] = deque()
 
     def count(
@@ -94,8 +94,11 @@ class Memory:
             then()
 
     def plan(self) -> float:
-        self._is_idle = not (self.cpu.jobs or self.units or self._dma[0][0] or self._dma[1][0])
-        if self._is_idle:
+        self._is_quiet = not (self.cpu.jobs or self._held or self._dma[0][0] or self._dma[1][0])
+        if self._is_quiet:  # the units, if there are any, have the memory to themselves
+            self._spare = 1.0
+            if self.units:
+                self.units.speed = 1.0
             return math.inf
         wanted = [own[0] / own[2] if own[0] else 0 for own in self._dma]
         self._dma_speeds = speeds = [each / max(sum(wanted), 1) for each in wanted]
@@ -118,14 +121,14 @@ class Memory:
         return min(ends_ps)
 
     def advance(self, duration_ps: int) -> list[Action]:
-        if self._is_idle:
+        passed_ps = math.nextafter(self._passed_ps + self._spare * duration_ps, math.inf)
+        self._passed_ps = min(passed_ps, self._sent_ps)
+        if self._is_quiet:
             return []
         for own, speed in zip(self._dma, self._dma_speeds, strict=True):
             if speed:
                 left = 1 - speed * duration_ps / own[0]
                 own[:] = [each * left if own[0] * left >= 1 else 0 for each in own]
-        passed_ps = math.nextafter(self._passed_ps + self._spare * duration_ps, math.inf)
-        self._passed_ps = min(passed_ps, self._sent_ps)
         ended = self.cpu.serve(self._cpu_speed * duration_ps)
         while self._held and self._held[0][0] <= self._passed_ps:
             ended.append(self._held.popleft()[1])
