@@ -1,5 +1,6 @@
 """The parameters outside the tables, of which every device has a copy."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -72,7 +73,7 @@ class DenseParameters:
 
     def write(self, gradients: Sequence[Floats], rate: float, compute_ps: int) -> None:
         """The devices begin a step of this length, in which they make these gradients."""
-        self._rate = float(np.nan_to_num(rate))  # see REHEARSAL
+        self._rate = 0.0 if math.isnan(rate) else rate  # see REHEARSAL
         if self._has_values:
             for copy, own in zip(self._copies, gradients, strict=True):
                 self._host.dma.write(copy.take(len(own)), own)

@@ -169,7 +169,8 @@ def _from_file(path: Path) -> list[_Layer]:
             layers = _from_file(_preset(str(file.values.pop("extends"))))
         except InputError as error:
             raise InputError(f"{file.at('extends')}: {error}") from None
-    settings = [_Setting(key, value, file.at(key)) for key, value in flattened(file.values)]
+    place = (lambda key: str(path)) if path.parent == _PRESETS else file.at  # lines take time
+    settings = [_Setting(key, value, place(key)) for key, value in flattened(file.values)]
     # A preset of GPUs leaves the rest of the machine to whatever it is combined with.
     is_part = path.parent == _PRESETS and version == FORMAT
     return [

@@ -123,7 +123,9 @@ class Clock:
             if each not in done:
                 done[each] = each.follow(int(duration_ps))
         self.now_ps += int(duration_ps)
-        actions = [action for each in self.processes for action in each.advance(int(duration_ps))]
+        actions = []
+        for process in self.processes:
+            actions += process.advance(int(duration_ps))
         while self._timers and self._timers[0][0] <= self.now_ps:
             actions.append(heapq.heappop(self._timers)[2])
         for each, completions in done.items():
