@@ -2,17 +2,35 @@
 
 import math
 from collections import deque
+from dataclasses import dataclass
 
 from nearmem.host_driver.platform import Action
 from nearmem.models.machine import Machine
 from nearmem.models.machine.dram import BURST_BYTES
 from nearmem.sims.system.clock import Attached, Queue
-from nearmem.sims.system.events import Event
+from nearmem.sims.system.events import Event, Part
 from nearmem.sims.system.ledger import Ledger
 from nearmem.sims.system.memory.controllers import Rates, dram_rates, main_rates
 
 _DRAM = Event.HOST_READ_BYTE, Event.HOST_WRITTEN_BYTE, Event.ACTIVATE
 _PLAIN = Event.PLAIN_READ_BYTE, Event.PLAIN_WRITTEN_BYTE, Event.PLAIN_ACTIVATE
+
+
+@dataclass(slots=True)
+class _Transfers:
+    """What is left of the DMA engines' traffic in one direction, as its time on three parts."""
+
+    channels_ps: float = 0
+    ranks_ps: float = 0
+    links_ps: float = 0
+    speed: float = 0
+    """The share of the channels that it has."""
+
+    def advance(self, duration_ps: int) -> None:
+        left_ps = self.channels_ps - self.speed * duration_ps
+        left = left_ps / self.channels_ps if left_ps >= 1 else 0
+        self.channels_ps, self.ranks_ps = left * self.channels_ps, left * self.ranks_ps
+        self.links_ps *= left
 
 
 class Memory:
@@ -31,12 +49,10 @@ class Memory:
         """A job's `share` is that of its time in which it uses the ranks."""
         self.units: Attached | None = None
         self._ledger, self._is_dram = ledger, is_dram
-        self._units_per_channel = max(ledger.ranks // self.machine.pool.ranks_per_unit, 1) / (
-            self.machine.dram.channels
-        )
+        self._units_per_channel = ledger.members(Part.RANKS) / ledger.members(Part.CHANNELS)
         self._rates: Rates | None = None
-        self._dma = [[0.0, 0.0, 0.0], [0.0, 0.0, 0.0]]  # each way: of memory, ranks and links
-        self._dma_speeds, self._spare, self._cpu_speed = [0.0, 0.0], 1.0, 1.0
+        self._dma, self._moving = (_Transfers(), _Transfers()), list[_Transfers]()
+        self._spare = self._cpu_speed = 1.0
         self._sent_ps = self._passed_ps = self._ended_ps = 0.0  # the units' traffic so far
         self._is_quiet = True
         self._held: deque[tuple[float, Action]] = deque()
@@ -75,7 +91,9 @@ class Memory:
     def add_dma(self, is_write: bool, times_ps: tuple[float, float], links_ps: float) -> None:
         """`times_ps` is from `stream`, and all links together need `links_ps` for the rows."""
         own = self._dma[is_write]
-        own[:] = own[0] + times_ps[0], own[1] + times_ps[1], own[2] + links_ps
+        own.channels_ps += times_ps[0]
+        own.ranks_ps += times_ps[1]
+        own.links_ps += links_ps
 
     def start_job(self, command_bytes: int, result_bytes: int) -> float:
         """Takes a unit's job, and gives the time for `end_job`."""
@@ -94,24 +112,26 @@ class Memory:
             then()
 
     def plan(self) -> float:
-        self._is_quiet = not (self.cpu.jobs or self._held or self._dma[0][0] or self._dma[1][0])
+        self._moving = moving = [own for own in self._dma if own.channels_ps]
+        self._is_quiet = not (self.cpu.jobs or self._held or moving)
         if self._is_quiet:  # the units, if there are any, have the memory to themselves
             self._spare = 1.0
             if self.units:
                 self.units.speed = 1.0
             return math.inf
-        wanted = [own[0] / own[2] if own[0] else 0 for own in self._dma]
-        self._dma_speeds = speeds = [each / max(sum(wanted), 1) for each in wanted]
-        self._spare = spare = max(1 - sum(wanted), 0)
+        wanted = 0.0
+        for own in moving:
+            wanted += own.channels_ps / own.links_ps
+        self._spare = spare = max(1 - wanted, 0)
         waiting_ps = self._sent_ps - self._passed_ps
         self._cpu_speed = spare * bool(self.cpu.jobs and not waiting_ps)
         ends_ps = [self.cpu.next_ps(self._cpu_speed)]
         ranks = self._cpu_speed and self._cpu_speed * self.cpu.jobs[0].share
-        if self.cpu.jobs or self.units:
-            for (time_ps, rank_ps, _), speed in zip(self._dma, speeds, strict=True):
-                if speed:
-                    ends_ps.append(time_ps / speed)
-                    ranks += speed * rank_ps / time_ps
+        for own in moving:
+            own.speed = own.channels_ps / own.links_ps / max(wanted, 1)
+            ranks += own.speed * own.ranks_ps / own.channels_ps
+            if self.cpu.jobs or self.units:  # otherwise its end concerns nobody
+                ends_ps.append(own.channels_ps / own.speed)
         if spare and self._held:
             ends_ps.append((self._held[0][0] - self._passed_ps) / spare)
         elif spare and self.cpu.jobs and waiting_ps:
@@ -125,10 +145,8 @@ class Memory:
         self._passed_ps = min(passed_ps, self._sent_ps)
         if self._is_quiet:
             return []
-        for own, speed in zip(self._dma, self._dma_speeds, strict=True):
-            if speed:
-                left = 1 - speed * duration_ps / own[0]
-                own[:] = [each * left if own[0] * left >= 1 else 0 for each in own]
+        for own in self._moving:
+            own.advance(duration_ps)
         ended = self.cpu.serve(self._cpu_speed * duration_ps)
         while self._held and self._held[0][0] <= self._passed_ps:
             ended.append(self._held.popleft()[1])
