@@ -113,8 +113,9 @@ class System:
     def _unit_counts(self, *, quietly: bool = False) -> Counts:
         """Reading a register clocks the RTL. `quietly`, only what its DRAM has seen is taken."""
         units, counts = self._units, Counter[tuple[Event, int | None]]()
-        for unit in range(units.units) if units else ():
-            assert units
+        if not units:
+            return counts
+        for unit in range(units.units):
             if quietly and units.bus:
                 own = Counter(units.bus.model_counters(unit))
                 own.update(read_bursts=own["dram_reads"], write_bursts=own["dram_writes"])

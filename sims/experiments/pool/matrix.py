@@ -44,7 +44,7 @@ def pool_matrix(
     machine, stopwatch = setup.machine, Stopwatch()
     asked = bags if fused else replace(bags, offsets=np.arange(len(bags.indices) + 1))
     demands = [Demand(Shape(max(bags.rows, 1), job.dim, job.row_format), asked, len(asked))]
-    layouts = place(demands, machine, job.units_on(machine), job.placement)
+    layouts = place(demands, machine, machine.units, job.placement)
     setup.announce(NAME, rtl_estimate_s(demands, layouts, machine))
     with ExitStack() as stack:
         system, sources = System(machine), [ArrayRows(matrix)]

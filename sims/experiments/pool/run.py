@@ -72,13 +72,12 @@ def run_pool(
 ) -> Result:
     given, setup = setup, setup.with_ranks(job.ranks)
     machine = setup.machine
-    units = job.units_on(machine)
     drawn = parse_generator(str(source), setup.seed) if is_generator(source) else source
     generator = drawn if isinstance(drawn, TraceGenerator) else None
     trace = generator.trace() if generator else read_trace(cast(Any, source), reading)
     job.check(trace, setup)
     demands = job.demands(trace, machine)
-    layouts = place(demands, machine, units, job.placement)
+    layouts = place(demands, machine, machine.units, job.placement)
     setup.announce(NAME, rtl_estimate_s(demands, layouts, machine))
 
     shapes = job.shapes(trace)

@@ -78,17 +78,11 @@ class PoolJob(Checked):
         """The batches in flight. A recorded model waits for each, unless it serves requests."""
         return 1 if self.train or (trace.batch and not self.qps) else BATCHES_IN_FLIGHT
 
-    def ranks_on(self, machine: Machine) -> int:
-        return self.ranks or machine.ranks
-
-    def units_on(self, machine: Machine) -> int:
-        return machine.dram.units(self.ranks_on(machine), machine.pool.ranks_per_unit)
-
     def config(self, trace: Trace, machine: Machine) -> dict[str, Any]:
         """The settings as a result records them, with the defaults filled in."""
         dims = {shape.dim for shape in self.shapes(trace)}
         return {name: getattr(self, name) for name in declared(PoolJob)} | {
-            "ranks": self.ranks_on(machine),
+            "ranks": machine.ranks,
             "batch": self.batch_in(trace),
             "dim": dims.pop() if len(dims) == 1 else None,
             "optimizer": self.optimizer if isinstance(self.optimizer, str) else self.rule.name,

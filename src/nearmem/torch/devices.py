@@ -301,7 +301,7 @@ class DeviceSession(Session):
     ) -> None:
         """The tables are placed for the first batch."""
         assert self._first
-        _, variant, setup, tuning, devices, _ = self.settings
+        _, variant, setup, tuning, devices = self.settings
         if optimizer not in OPTIMIZERS.values():
             optimizer = Renumbered(optimizer, self._steps)
         self._model, batches = Tables(self.weights, trained, devices, state), self._first.batches

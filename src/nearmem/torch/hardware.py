@@ -87,7 +87,7 @@ class Hardware:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the result, the rows that were used, the report and the timeline."""
         (run, remarks), named = self._described(), self._session.named
-        _, variant, setup, tuning, devices, ranks = self._session.settings
+        _, variant, setup, tuning, devices = self._session.settings
         shapes = {weight.name: list(weight.parameter.shape) for weight in self._offloaded()}
         config = setup.config(
             description=f"a PyTorch model with {len(shapes):,} table{'s' * (len(shapes) != 1)}",
@@ -97,7 +97,7 @@ class Hardware:
             steps=run.counters["steps"],
             policy=variant.policy and variant.name,
             host_memory=variant.memory,
-            ranks=ranks,
+            ranks=setup.machine.ranks,
             **({"devices": devices, **asdict(tuning)} if variant.policy else {}),
         )
         remarks = setup.machine.capacity_remark(run.counters["load_bytes"] or 0) + remarks
@@ -264,7 +264,7 @@ def offload(given: _Arguments) -> Iterator[Hardware]:
     job = {"policy": variant.policy, "host_memory": variant.memory, "ranks": ranks}
     remarks = [*setup.machine.channels_remark(ranks), *unused_remarks(setup.machine, "torch", job)]
     setup = setup.with_ranks(ranks)
-    settings = Settings(model, variant, setup, tuning, devices, setup.machine.ranks)
+    settings = Settings(model, variant, setup, tuning, devices)
     kind = DeviceSession if variant.policy else LocalSession
     session = kind(taken(weights, tables, needs_all=bool(named)), named, settings)
     hardware = Hardware(session, weights, lr, remarks)

@@ -37,7 +37,6 @@ class Settings(NamedTuple):
     setup: Setup
     tuning: Tuning
     devices: int
-    ranks: int
 
 
 @dataclass
