@@ -87,7 +87,7 @@ class Setup(Simulation):
         if self.engine == "rtl" and estimate_s > _LONG_RUN_S:
             progress.note(
                 f"{run} will take roughly {progress.duration(estimate_s)} in RTL. "
-                "--engine model gives the same numbers sooner, with time from a fitted model."
+                "--engine model gives the same numbers sooner, with time from a model."
             )
         elif self.engine == "model" and model_estimate_s > _LONG_RUN_S:
             progress.note(

@@ -82,7 +82,8 @@ def _rules(
     yield r"cxl\.(?!enabled)|energy.cxl_", not machine.cxl.enabled, "cxl.enabled is off"
     yield "host.memory_gb_per_s", host.same_dram, "host.same_dram is on"
     yield "dram.ranks", ranks and ranks != machine.ranks, "the job has its own number of ranks"
-    yield "energy.pool_cache_pj", not machine.pool.cache_kib, "pool.cache_kib is 0"
+    lacks_sram = not machine.pool.cache_kib and not machine.pool.gradient_kib
+    yield "energy.pool_(cache|sram)_", lacks_sram, "pool.cache_kib and pool.gradient_kib are 0"
     roofline = "device.(fp32_tflops|step_overhead_us)"
     yield roofline, machine.device.measured_step_us, "device.measured_step_us replaces the roofline"
     yield roofline, config.get("assumed_step_us"), "this learner assumes the time of its compute"

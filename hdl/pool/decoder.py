@@ -166,10 +166,12 @@ class Decoder(wiring.Component):
                 m.d.sync += [self._left.eq(self._left - 1), bursts.burst.eq(bursts.burst + 1)]
 
     def _settle(self, m: Module) -> None:
-        """The gradients must be in memory before any is read back."""
+        """The gradients must be in memory before any is read back, and so must the rows that the
+        cache writes back. A look-up goes on if those fail, since the host expects all its rows."""
+        gives_up = (self.fault != Fault.NONE) & self._shapes.is_update(self.header)
         m.d.sync += self._left.eq(self.header.entries)
         with m.If(self.drained):
-            m.d.sync += self.phase.eq(Mux(self.fault == Fault.NONE, Phase.ENTRIES, Phase.SKIP))
+            m.d.sync += self.phase.eq(Mux(gives_up, Phase.SKIP, Phase.ENTRIES))
 
     def _entries(self, m: Module) -> None:
         entries, pair, weighted = self.entries, self._pair, self.header.weighted

@@ -12,6 +12,7 @@ bags are open at once, each in a way of the accumulator, and entries visit the w
 bag's row leaves when its last entry has been added.
 
 In an update, a "bag" lists the gradients of one table row, and its last entry names that row.
+The gradients that fit the unit's buffer stay there, and the rest go to `gradient_address`.
 
 A row may be followed in memory by whole bursts of optimizer state, which a look-up and SGD pass
 over. AdaGrad's state is the first float of one such burst, and it writes zeros to the rest.
@@ -93,14 +94,35 @@ COMMAND = Record(
         Field("entries", 32, "How many entries the packet holds."),
         Field("table_address", 40, "Where row 0 is."),
         Field("state_bursts", 12, "The bursts of state after each row. ADAGRAD needs 1."),
-        Field("flush", 1, "Empties the cache first. Set it after writing rows past the unit."),
+        Field(
+            "flush",
+            1,
+            "First writes deferred rows back and empties the cache. "
+            "Set it after writing to memory directly.",
+        ),
         Field("hinted", 1, "An index has 29 bits, and its top bit keeps its row out of the cache."),
-        Field("_0", 10, ""),
+        Field(
+            "deferring",
+            1,
+            "An update may write rows only to the cache, and rows so deferred stay there. "
+            "A command without this bit first writes them all to memory. A reset loses them.",
+        ),
+        Field("_0", 9, ""),
         Field("table_size", 40, "A row that ends past this is a bad index."),
         Field("dim", 13, "For ADAGRAD, the width of a row in columns."),
-        Field("_1", 11, ""),
-        Field("gradient_address", 40, "Where an update may keep its gradients: not in the table."),
-        Field("_2", 24, ""),
+        Field(
+            "window",
+            11,
+            "An update starts no row while this many bursts of rows are read but not yet written. "
+            "0 sets no limit.",
+        ),
+        Field(
+            "gradient_address",
+            40,
+            "Room for all of an update's gradients, outside the table. "
+            "Only those that do not fit the gradient buffer are written there.",
+        ),
+        Field("_1", 24, ""),
         Field("gradient_size", 32, "How many bursts of gradients the packet holds."),
         Field("step", 32, "FP32: the learning rate, negated. For ECHO, any token but 0."),
     ],
@@ -164,13 +186,18 @@ REGISTERS = RegisterMap(
         counter("read_bursts", "Bursts read from memory."),
         counter("write_bursts", "Bursts written to memory."),
         counter("cache_hits", "Bursts that came from the cache."),
-        counter("cache_misses", "Bursts that the cache did not hold, bypassed ones included."),
-        counter("cache_fills", "Bursts that were written into the cache."),
+        counter("cache_misses", "Bursts that the cache passed to memory, bypassed ones included."),
+        counter("cache_fills", "Bursts that went from memory into the cache."),
         Register(
             "echo",
             Access.STATUS,
             "The token of an ECHO that was the last command and has been answered, or else 0.",
         ),
+        Register("gradient_kib", Access.STATUS, "The size of the gradient buffer in KiB, or 0."),
+        counter("cache_stores", "Bursts of updated rows that were written into the cache."),
+        counter("cache_write_backs", "Bursts that went from the cache to memory."),
+        counter("gradient_reads", "Bursts that came from the gradient buffer."),
+        counter("gradient_writes", "Bursts that were written into the gradient buffer."),
     ],
 )
 

@@ -1,4 +1,4 @@
-"""The two halves of the AXI4 manager. Every request is one aligned 64 B burst, with ID 0."""
+"""The two halves of the way to memory. Every request is one aligned 64 B burst, with ID 0."""
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import memory, wiring
@@ -13,6 +13,7 @@ from nearmem.hdl.pool.streams import BURST_SHIFT, ROW_BURSTS, Shapes, offer
 
 _WRITE_BEATS = 32
 _WRITES_IN_FLIGHT = 255
+_MOST_OPEN = 1 << 12  # more than the widest window and a row, and than all the queues hold
 # A step that sees room may find this many others ahead of it, since room is reported a cycle late.
 ROOM_BEATS = LATENCY_CYCLES + 2
 
@@ -37,12 +38,16 @@ class Reader(wiring.Component):
     been used. In an update, a row that closes a bag is also announced on `writes`. SGD announces
     it burst by burst. AdaGrad announces it once, because it writes nothing until it has read the
     whole row, which may have more bursts than the writer's queue holds.
+
+    A burst is open from its read until `closed` counts its write. The header's `window` limits
+    them, so that a row is written before a later one needs its bank for another page.
     """
 
     header: Port
     requests: Port
     reads: Port
     retired: Signal
+    closed: Signal
     rows: Port
     writes: Port
     idle: Signal
@@ -55,6 +60,7 @@ class Reader(wiring.Component):
                 "requests": In(shapes.request),
                 "reads": Out(shapes.read),
                 "retired": In(1),
+                "closed": In(2),
                 "rows": Out(shapes.row),
                 "writes": Out(shapes.write),
                 "idle": Out(1),
@@ -70,9 +76,17 @@ class Reader(wiring.Component):
 
         in_flight = Signal(range(limit + 1))
         done = Signal(ROW_BURSTS)  # bursts of this row that have been requested
-        has_room = named(m, "has_room", (in_flight != limit) & rows.i.ready & self.writes.ready)
-        issues = named(m, "issues", request.valid & has_room & (~reads.valid | reads.ready))
+        opened = Signal(range(_MOST_OPEN))
         rewrites = named(m, "rewrites", shapes.is_update(self.header) & request.last)
+        window = self.header.window
+        must_wait = named(
+            m, "must_wait", rewrites & (done == 0) & (window != 0) & (opened >= window)
+        )
+        has_room = named(m, "has_room", (in_flight != limit) & rows.i.ready & self.writes.ready)
+        is_vacant = ~reads.valid | reads.ready
+        issues = named(m, "issues", request.valid & has_room & ~must_wait & is_vacant)
+        # `closed` also counts gradients and write-backs, which come only while no burst is open.
+        m.d.sync += opened.eq(opened + (issues & rewrites) - Mux(opened == 0, 0, self.closed))
         at_once = shapes.is_adagrad(self.header)
         offer(
             m,
@@ -91,7 +105,7 @@ class Reader(wiring.Component):
         m.d.sync += reads.valid.eq(issues | reads.valid & ~reads.ready)
         with m.If(issues):
             m.d.sync += [reads.burst.eq(self.writes.burst), done.eq(done + 1)]
-            m.d.sync += [reads.fill.eq(request.fill & ~rewrites), reads.drop.eq(rewrites)]
+            m.d.sync += [reads.fill.eq(request.fill), reads.rewrite.eq(rewrites)]
         with m.If(request.ready):
             m.d.sync += done.eq(0)
         return m
@@ -151,14 +165,61 @@ class ReadPort(wiring.Component):
 
 
 class Writer(wiring.Component):
-    """Writes `beats` to the addresses of `writes`. A spoilt beat goes out with no strobes.
-
-    An address is sent only once its first beat is there, so a memory never waits long for data.
-    """
+    """Queues `writes` and `beats`, and gives each beat its place. `room` promises `ROOM_BEATS`."""
 
     writes: Port
     beats: Port
     room: Signal
+    placed: Port
+    idle: Signal
+
+    def __init__(self, shapes: Shapes) -> None:
+        self._shapes = shapes
+        super().__init__(
+            {
+                "writes": In(shapes.write),
+                "beats": In(shapes.write_beat),
+                "room": Out(1),
+                "placed": Out(shapes.placed_beat),
+                "idle": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        shapes, placed = self._shapes, self.placed
+        # Each queue's output register holds one more.
+        depth = max(shapes.config.reads_in_flight - 1, 2)
+        m.submodules.write_queue = write_queue = Fifo(shapes.write, depth)
+        m.submodules.beat_queue = beat_queue = Fifo(shapes.write_beat, _WRITE_BEATS - 1)
+        connect(m, flipped(self.writes), write_queue.i)
+        connect(m, flipped(self.beats), beat_queue.i)
+        m.d.sync += self.room.eq(beat_queue.level < _WRITE_BEATS - ROOM_BEATS)
+        write, beats = write_queue.o, beat_queue.o
+
+        done = Signal.like(write.following, name="done")  # bursts of this write that have gone
+        ends_burst = named(m, "ends_burst", fires(placed) & shapes.is_last(placed.beat))
+        offer(m, placed, write.valid & beats.valid, burst=write.burst + done)
+        m.d.comb += [
+            *shapes.write_beat.copy(placed, beats),
+            beats.ready.eq(fires(placed)),
+            write.ready.eq(ends_burst & (done == write.following)),
+            self.idle.eq(write_queue.idle),
+        ]
+        m.d.sync += [
+            placed.beat.eq(placed.beat + fires(placed)),
+            done.eq(Mux(write.ready, 0, done + ends_burst)),
+        ]
+        return m
+
+
+class WritePort(wiring.Component):
+    """Sends `beats` to memory. A spoilt beat goes out with no strobes.
+
+    An address is sent together with its first beat, so a memory never waits long for data.
+    """
+
+    beats: Port
     aw: Port
     w: Port
     b: Port
@@ -170,9 +231,7 @@ class Writer(wiring.Component):
         axi = axi_signature(shapes).members
         super().__init__(
             {
-                "writes": In(shapes.write),
-                "beats": In(shapes.write_beat),
-                "room": Out(1),
+                "beats": In(shapes.placed_beat),
                 **{channel: axi[channel] for channel in ("aw", "w", "b")},
                 "failed": Out(1),
                 "idle": Out(1),
@@ -181,43 +240,33 @@ class Writer(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        shapes, aw, w = self._shapes, self.aw, self.w
-        # Each queue's output register holds one more.
-        depth = max(shapes.config.reads_in_flight - 1, 2)
-        m.submodules.write_queue = write_queue = Fifo(shapes.write, depth)
-        m.submodules.beat_queue = beat_queue = Fifo(shapes.write_beat, _WRITE_BEATS - 1)
-        connect(m, flipped(self.writes), write_queue.i)
-        connect(m, flipped(self.beats), beat_queue.i)
-        m.d.sync += self.room.eq(beat_queue.level < _WRITE_BEATS - ROOM_BEATS)
-        write, beats = write_queue.o, beat_queue.o
-
-        beat = Signal(range(shapes.burst_beats))
-        done = Signal.like(write.following, name="done")  # bursts of this write that have gone
+        shapes, beats, aw, w = self._shapes, self.beats, self.aw, self.w
         address_sent = Signal()
-        data_sent = Signal()
+        data_sent = Signal()  # the burst's last beat, which stays until its address has gone too
         in_flight = Signal(range(_WRITES_IN_FLIGHT + 1))
-        has_burst = named(m, "has_burst", write.valid & (in_flight != _WRITES_IN_FLIGHT))
-        _request(m, shapes, aw, write.burst + done)
-        m.d.comb += [
-            aw.valid.eq(has_burst & ~address_sent & (beats.valid | (beat != 0) | data_sent)),
-            w.valid.eq(has_burst & ~data_sent & beats.valid),
-            w.data.eq(beats.data),
-            w.strb.eq(Mux(beats.spoilt, 0, 2 ** len(w.strb) - 1)),
-            w.last.eq(beat == shapes.burst_beats - 1),
-            beats.ready.eq(fires(w)),
-        ]
+        has_beat = named(m, "has_beat", beats.valid & (in_flight != _WRITES_IN_FLIGHT))
         address_done = named(m, "address_done", address_sent | fires(aw))
         data_done = named(m, "data_done", data_sent | fires(w) & w.last)
         ends_burst = named(m, "ends_burst", address_done & data_done)
-        m.d.comb += write.ready.eq(ends_burst & (done == write.following))
+        burst = Signal.like(beats.burst, name="burst", reset_less=True)
+        is_begun = Signal()
+        with m.If(fires(w)):
+            m.d.sync += [burst.eq(beats.burst), is_begun.eq(~w.last)]
+        _request(m, shapes, aw, Mux(is_begun, burst, beats.burst))
+        m.d.comb += [
+            aw.valid.eq(~address_sent & (has_beat | is_begun)),
+            w.valid.eq(has_beat & ~data_sent),
+            w.data.eq(beats.data),
+            w.strb.eq(Mux(beats.spoilt, 0, 2 ** len(w.strb) - 1)),
+            w.last.eq(shapes.is_last(beats.beat)),
+            beats.ready.eq(Mux(w.last, ends_burst, fires(w))),
+            self.b.ready.eq(1),
+            self.idle.eq((in_flight == 0) & ~self.failed),
+        ]
         m.d.sync += [
-            beat.eq(beat + fires(w)),
-            done.eq(Mux(write.ready, 0, done + ends_burst)),
             address_sent.eq(address_done & ~data_done),
             data_sent.eq(data_done & ~address_done),
             in_flight.eq(in_flight + ends_burst - self.b.valid),
             self.failed.eq(self.b.valid & (self.b.resp != OKAY)),
         ]
-        m.d.comb += self.b.ready.eq(1)
-        m.d.comb += self.idle.eq(write_queue.idle & (in_flight == 0) & ~self.failed)
         return m

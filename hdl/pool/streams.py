@@ -64,14 +64,23 @@ class Shapes:
         """A row as the sequencer needs it. `sums` is the first accumulator word of its bag."""
         self.request = Channel(**self.row.fields, burst=self.burst_bits, bursts=ROW_BURSTS, fill=1)
         """A row, where it lies, and whether the cache should take it in."""
-        self.read = Channel(burst=self.burst_bits, fill=1, drop=1)
-        """One burst to read. With `drop` it is about to be rewritten, and must leave the cache."""
+        self.read = Channel(burst=self.burst_bits, fill=1, rewrite=1)
+        """One burst to read. With `rewrite`, it belongs to a row that is about to be updated."""
         self.read_beat = Channel(data=self.data_bits, last=1, failed=1)
         self.write = Channel(
             burst=self.burst_bits, following=ROW_BURSTS if config.rowwise_adagrad else 0
         )
         """One burst to write, and how many more follow it at the next addresses."""
         self.write_beat = Channel(data=self.data_bits, spoilt=1)
+        self.placed_beat = Channel(
+            **self.write_beat.fields, burst=self.burst_bits, beat=range(self.burst_beats)
+        )
+        """A beat to write, with its burst and its place there."""
+
+    def is_last(self, beat: Value) -> Value:
+        """Whether this place is the last in a burst."""
+        is_last: Value = beat == self.burst_beats - 1
+        return is_last
 
     def steps(self, header: Port) -> View:
         """The accumulator words, and so the lane cycles, of one row."""

@@ -15,10 +15,19 @@ from nearmem.hdl.pool.accumulator import Accumulator
 from nearmem.hdl.pool.adagrad import Adagrad
 from nearmem.hdl.pool.cache import Cache
 from nearmem.hdl.pool.decoder import Decoder
+from nearmem.hdl.pool.gradients import GradientBuffer
 from nearmem.hdl.pool.interface import REGISTERS, Fault, Operation
 from nearmem.hdl.pool.locator import Locator
-from nearmem.hdl.pool.memory_port import ROOM_BEATS, Reader, ReadPort, Writer, axi_signature
+from nearmem.hdl.pool.memory_port import (
+    ROOM_BEATS,
+    Reader,
+    ReadPort,
+    WritePort,
+    Writer,
+    axi_signature,
+)
 from nearmem.hdl.pool.sequencer import Sequencer
+from nearmem.hdl.pool.store import Store
 from nearmem.hdl.pool.streams import Shapes, Target, offer
 from nearmem.models.machine.pool import PoolConfig
 
@@ -29,12 +38,14 @@ class _Parts(NamedTuple):
     decoder: Decoder
     locator: Locator
     reader: Reader
+    gradients: GradientBuffer | None
     cache: Cache | None
     read_port: ReadPort
     sequencer: Sequencer
     accumulator: Accumulator
     adagrad: Adagrad | None
     writer: Writer
+    write_port: WritePort
     results: Fifo
 
     @classmethod
@@ -46,14 +57,21 @@ class _Parts(NamedTuple):
             Decoder(shapes),
             Locator(shapes),
             Reader(shapes),
+            GradientBuffer(shapes) if config.gradient_kib else None,
             Cache(shapes) if config.cache_kib else None,
             ReadPort(shapes),
             Sequencer(shapes),
             Accumulator(shapes),
             Adagrad(shapes) if config.rowwise_adagrad else None,
             Writer(shapes),
+            WritePort(shapes),
             Fifo(shapes.packet, config.result_bursts * shapes.burst_beats),
         )
+
+    @property
+    def stores(self) -> list[Store]:
+        """The memories on the chip, in the order in which a read or a write passes them."""
+        return [store for store in (self.gradients, self.cache) if store is not None]
 
     def gives(self, target: Target) -> View:
         """Whether the lanes have a result for this target."""
@@ -63,11 +81,11 @@ class _Parts(NamedTuple):
 class Pool(wiring.Component):
     """Sums bags of embedding rows, takes their maximum, or applies an optimizer to them in place.
 
-        command -> buffer -> decoder -> locator -> reader -> [cache] -> read port -> m_axi.ar
-        m_axi.r -> read port -> [cache] -> sequencer -> accumulator -> buffer -> result
-                                                        |  ^        '-> writer -> m_axi.w
-                                                        v  |
-                                                      [adagrad]
+        command -> buffer -> decoder -> locator -> reader -> [gradients] -> [cache] -> m_axi.ar
+        m_axi.r -> [cache] -> [gradients] -> sequencer -> accumulator -> buffer -> result
+                                                          |  ^     '-> writer
+                                                          v  |           '-> [gradients]
+                                                        [adagrad]          '-> [cache] -> m_axi.w
 
     `interface.py` defines the packets on `command` and `result`. Both streams and `m_axi` carry
     one FP32 value for each lane. `command_room` and `result_level` count the whole bursts that
@@ -112,11 +130,12 @@ class Pool(wiring.Component):
             if part is not None:
                 m.submodules[name] = part
         self._connect_commands(m, parts)
+        self._connect_memory(m, parts)
         self._connect_rows(m, parts)
         self._connect_outputs(m, parts)
         self._connect_registers(m, parts)
         if parts.cache is not None:
-            self._connect_cache(m, parts, parts.cache)
+            m.d.comb += parts.cache.has_failed.eq(parts.decoder.fault != Fault.NONE)
         if parts.adagrad is not None:
             self._connect_adagrad(m, parts, parts.adagrad)
         return m
@@ -131,8 +150,8 @@ class Pool(wiring.Component):
         connect(m, decoder.header, locator.header, parts.reader.header, parts.sequencer.header)
         m.d.comb += [locator.start.eq(decoder.start), parts.sequencer.start.eq(decoder.start)]
         readers = locator, parts.reader, parts.cache, parts.sequencer
-        workers = *readers, parts.accumulator, parts.adagrad, parts.writer
-        bus_fault = Mux(parts.writer.failed, Fault.WRITE_ERROR, Fault.NONE)
+        workers = *readers, parts.accumulator, parts.adagrad, parts.writer, parts.write_port
+        bus_fault = Mux(parts.write_port.failed, Fault.WRITE_ERROR, Fault.NONE)
         bus_fault = Mux(parts.sequencer.read_failed, Fault.READ_ERROR, bus_fault)
         m.d.comb += [
             decoder.drained.eq(Cat(part.idle for part in workers if part is not None).all()),
@@ -143,29 +162,44 @@ class Pool(wiring.Component):
             self.command_room.eq(self._shapes.bursts(commands.capacity - commands.level)),
         ]
 
+    def _connect_memory(self, m: Module, parts: _Parts) -> None:
+        """Each store serves the reads and writes that are its own, and passes the others on."""
+        reads, beats, writes = parts.reader.reads, parts.sequencer.beats, parts.writer.placed
+        for store in parts.stores:
+            connect(m, parts.decoder.header, store.header)
+            connect(m, reads, store.reads)
+            connect(m, store.beats, beats)
+            connect(m, writes, store.writes)
+            m.d.comb += store.start.eq(parts.decoder.start)
+            for name in store.COUNTERS:
+                m.d.comb += parts.registers[name].value.eq(getattr(store, name))
+            reads, beats, writes = store.misses, store.fetched, store.passed
+        connect(m, reads, parts.read_port.reads)
+        connect(m, parts.read_port.beats, beats)
+        connect(m, writes, parts.write_port.beats)
+        for port, channels in (parts.read_port, ("ar", "r")), (parts.write_port, ("aw", "w", "b")):
+            for channel in channels:
+                connect(m, getattr(port, channel), flipped(getattr(self.m_axi, channel)))
+        deferred = 0 if parts.cache is None else parts.cache.deferred
+        # A bad row may run past a table that is shorter than a row, and so into the gradients.
+        buffered = 0 if parts.gradients is None else parts.gradients.gradient_writes
+        m.d.comb += parts.reader.closed.eq(self.m_axi.b.valid + (deferred | buffered))
+
     def _connect_rows(self, m: Module, parts: _Parts) -> None:
-        reader, port, sequencer = parts.reader, parts.read_port, parts.sequencer
-        connect(m, port.ar, flipped(self.m_axi.ar))
-        connect(m, port.r, flipped(self.m_axi.r))
+        reader, sequencer = parts.reader, parts.sequencer
         connect(m, reader.rows, sequencer.rows)
         connect(m, sequencer.step, parts.accumulator.step)
-        if parts.cache is None:
-            connect(m, reader.reads, port.reads)
-            connect(m, port.beats, sequencer.beats)
         result = parts.accumulator.result
         offer(m, sequencer.factors, parts.gives(Target.FACTORS), scale=result, bias=result[32:])
         m.d.comb += [
             reader.retired.eq(fires(sequencer.beats) & sequencer.beats.last),
-            sequencer.write_failed.eq(parts.writer.failed),
+            sequencer.write_failed.eq(parts.write_port.failed),
         ]
 
     def _connect_outputs(self, m: Module, parts: _Parts) -> None:
         """The writer and the result buffer each have two sources, which never speak at once."""
         shapes, decoder, result = self._shapes, parts.decoder, parts.accumulator.result
         writer, results, rewrites = parts.writer, parts.results, parts.reader.writes
-        for channel in ("aw", "w", "b"):
-            connect(m, getattr(writer, channel), flipped(getattr(self.m_axi, channel)))
-
         is_update = named(m, "is_update", shapes.is_update(decoder.header))
         spoilt = named(m, "spoilt", parts.gives(Target.OUTPUT_SPOILT))
         outputs = named(m, "outputs", spoilt | parts.gives(Target.OUTPUT))
@@ -181,10 +215,9 @@ class Pool(wiring.Component):
         room = Mux(is_update, writer.room, result_room)
         if parts.adagrad is not None:
             room = Mux(shapes.is_adagrad(decoder.header), parts.adagrad.values.ready, room)
-        may_write = writer.writes.ready & (1 if parts.cache is None else parts.cache.drops.ready)
         m.d.comb += [
             rewrites.ready.eq(writer.writes.ready),
-            decoder.gradient_bursts.ready.eq(may_write),
+            decoder.gradient_bursts.ready.eq(writer.writes.ready),
             decoder.gradient_beats.ready.eq(writer.beats.ready),
             decoder.status.ready.eq(results.i.ready),
             parts.sequencer.room.eq(room),
@@ -193,23 +226,6 @@ class Pool(wiring.Component):
             self.result.payload.last.eq(results.o.last),
             results.o.ready.eq(self.result.ready),
             self.result_level.eq(shapes.bursts(results.level)),
-        ]
-
-    def _connect_cache(self, m: Module, parts: _Parts, cache: Cache) -> None:
-        decoder, gradients = parts.decoder, parts.decoder.gradient_bursts
-        connect(m, parts.reader.reads, cache.reads)
-        connect(m, cache.misses, parts.read_port.reads)
-        connect(m, parts.read_port.beats, cache.fetched)
-        connect(m, cache.beats, parts.sequencer.beats)
-        offer(m, cache.drops, gradients.valid, burst=gradients.burst)
-        # The tags are random after a reset, and a command that failed may have cached bad data.
-        is_suspect = Signal(init=1)
-        m.d.sync += is_suspect.eq((decoder.fault != Fault.NONE) | is_suspect & ~decoder.start)
-        m.d.comb += [
-            cache.flush.eq(decoder.start & (decoder.header.flush | is_suspect)),
-            parts.registers["cache_hits"].value.eq(cache.hit),
-            parts.registers["cache_misses"].value.eq(cache.missed),
-            parts.registers["cache_fills"].value.eq(cache.filled),
         ]
 
     def _connect_adagrad(self, m: Module, parts: _Parts, adagrad: Adagrad) -> None:
@@ -223,7 +239,7 @@ class Pool(wiring.Component):
             adagrad.start.eq(parts.decoder.start),
             adagrad.sums.eq(lanes.read_sums),
             adagrad.room.eq(parts.writer.room),
-            adagrad.write_failed.eq(parts.writer.failed),
+            adagrad.write_failed.eq(parts.write_port.failed),
         ]
 
     def _connect_registers(self, m: Module, parts: _Parts) -> None:
@@ -236,6 +252,7 @@ class Pool(wiring.Component):
         for field in REGISTERS.registers["build"]:
             m.d.comb += registers["build"][field.name].eq(getattr(self._shapes.config, field.name))
         m.d.comb += [
+            registers["gradient_kib"].value.eq(self._shapes.config.gradient_kib),
             registers["state"].phase.eq(decoder.phase),
             registers["state"].fault.eq(decoder.fault),
             registers["echo"].value.eq(Mux(has_echoed, decoder.header.step, 0)),

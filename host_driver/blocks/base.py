@@ -108,6 +108,12 @@ class Block(ABC, Generic[Values]):
         """`finished_ps` may lie ahead, and `wait` then keeps the completion until that time."""
         bisect.insort(self._completions, Completion(ticket, values, finished_ps), key=_finished_ps)
 
+    def _withdraw(self, ticket: int) -> None:
+        """Drops the completion of work that the block submitted for itself, if it succeeded."""
+        kept = [each for each in self._completions if each.ticket != ticket]
+        self.outstanding -= len(self._completions) - len(kept)
+        self._completions = kept
+
     def _fail(self, error: DeviceError) -> None:
         self._failures.append(error)
 

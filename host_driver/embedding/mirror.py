@@ -80,7 +80,7 @@ class Use:
 
     def demand(self, *, training: bool, in_unit: bool) -> Demand:
         in_unit = in_unit and not self.rewritten_rows
-        return Demand(self.shape, self.bags, len(self.bags), training, in_unit)
+        return Demand(self.shape, self.bags, len(self.bags), training, in_unit, self.rewritten_rows)
 
     def has_outgrown(self, placed: "Use") -> bool:
         return (

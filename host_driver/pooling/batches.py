@@ -72,7 +72,7 @@ class Batches:
     ) -> Iterator[Served]:
         """Looks up each batch and applies `gradient` of the result. The next look-up is queued
         right behind the update, so a unit that finishes early goes on."""
-        tables, sent = self._tables, map(self._look_up, batches)
+        tables, sent = self._tables, map(self._look_up_and_sort, batches)
         submitted_ps, step, current = self._clock.now_ps, 1, next(sent, None)
         while current is not None:
             (batch, on_host, _, lookups), updates = current, []
@@ -81,7 +81,9 @@ class Batches:
                 zeros = np.broadcast_to(np.float32(0), (len(bags), tables.layouts[table].shape.dim))
                 gradients = zeros if pooled is None else gradient(pooled[table])
                 updates.append(
-                    tables.update(table, bags, gradients, rate, self._mode, step, on_host=own)
+                    tables.update(
+                        table, bags, gradients, rate, self._mode, step, on_host=own, is_sorted=True
+                    )
                 )
             current = next(sent, None)
             _, finished_ps = self._collect(updates)
@@ -97,6 +99,12 @@ class Batches:
             for table, bags in enumerate(batch.tables)
         ]
         return _Sent(batch, on_host, self._clock.now_ps, requests)
+
+    def _look_up_and_sort(self, batch: Trace) -> _Sent:
+        sent = self._look_up(batch)
+        for table, (bags, own) in enumerate(zip(batch.tables, sent.on_host, strict=True)):
+            self._tables.sort(table, bags, on_host=own)
+        return sent
 
     def _served(self, sent: _Sent) -> Served:
         pooled, end_ps = self._collect(sent.requests)

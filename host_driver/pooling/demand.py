@@ -1,27 +1,30 @@
 """The use that tables are expected to see, and an estimate of its time in any layout."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nearmem.hdl.pool.interface import ways
+from nearmem.host_driver.blocks.pool.api import Lookup, UnitTable, Update
+from nearmem.host_driver.blocks.pool.timing import UnitTimer
 from nearmem.host_driver.data.types import Bags
-from nearmem.host_driver.pooling.bypass import cached_rows
+from nearmem.host_driver.pooling.commands import Deferrals, within_buffer
 from nearmem.host_driver.pooling.layout import Layout, Shape
 from nearmem.models.machine import Machine
 from nearmem.models.machine.dram import BURST_BYTES
+from nearmem.models.tables import distinct
 from nearmem.models.timing.pool import estimates as timing
-from nearmem.models.timing.pool.pattern import Geometry
+from nearmem.models.units import period_ps
 
 Times = NDArray[np.float64]
 Units = NDArray[np.int64]
-_SAMPLE = 1 << 16
-_REWRITE_READS = 2.5  # reading a row and writing it back takes as long as so many reads
-_READ_AND_WRITE = timing.open_row_ps, timing.write_ps
+_SAMPLE, _PIECE_SAMPLE = 1 << 16, 1 << 12  # the most look-ups that are followed
+_LEAST_CACHE_SHARE = 1 / 16
+_ALIKE = 1.15  # a piece with so many times the usual look-ups is timed by itself
 
 
 class Jobs(NamedTuple):
@@ -39,8 +42,7 @@ class Load(NamedTuple):
 
     lookup: Jobs
     update: Jobs | None
-    host_ps: float
-    """The host's time to join the results."""
+    join_ps: float
 
     @property
     def unit_ps(self) -> Times:
@@ -58,6 +60,8 @@ class Demand:
     training: bool = False
     in_unit: bool = True
     """Whether the units apply the optimizer, rather than the host."""
+    rewritten_rows: int = 0
+    """The rows that the host changes in a step, if they are more than those of its bags."""
 
     @cached_property
     def batches(self) -> float:
@@ -70,18 +74,10 @@ class Demand:
 
     def host_fetches(self, machine: Machine) -> float:
         """About how many rows of one batch can reach the DRAM. A cache fetches each only once."""
-        return len(self._rows[0]) if machine.host.cache_mb else self.lookups
+        rows = distinct(self.bags.indices[: min(round(self.lookups), _SAMPLE)])
+        return len(rows) if machine.host.cache_mb else self.lookups
 
-    def weights_ps(self, machine: Machine, layout: Layout) -> Times:
-        """Each piece's look-ups times the time of a row: the weights by which Neo (Mudigere et al.,
-        ISCA 2022) balances its devices."""
-        row_ps = [
-            timing.row_ps(machine, piece.row_bursts, piece.pooled_bursts, self.training)
-            for piece in layout.pieces()
-        ]
-        return np.asarray(self.lookups * self._shares(layout) * row_ps + timing.job_ps(machine))
-
-    def load(self, machine: Machine, layout: Layout, bag_size: float | None = None) -> Load:
+    def load(self, machine: Machine, layout: Layout, bag_size: int | None = None) -> Load:
         """With `bag_size`, the same look-ups are cut into bags of that size."""
         key = machine, layout.kind, len(layout.units), layout.runs, bag_size
         if key not in self._known:
@@ -92,201 +88,185 @@ class Demand:
     def _known(self) -> dict[tuple[object, ...], Load]:
         return {}
 
-    @cached_property
-    def _lengths(self) -> tuple[Times, Times]:
-        """The distinct lengths of the bags, and how many bags have each."""
-        lengths, counts = np.unique(np.diff(self.bags.offsets[: _SAMPLE + 1]), return_counts=True)
-        return lengths.astype(np.float64), counts.astype(np.float64)
+    def _sample(self, most: int, count: int, bag_size: int | None) -> list[Bags]:
+        """Up to `count` batches, each cut short after about `most` look-ups."""
+        bags, samples = self.bags, []
+        busiest = np.diff(bags.offsets[:: max(self.batch, 1)]) >= self.lookups / 2
+        for first in (np.flatnonzero(busiest)[:count] * self.batch).tolist() or [0]:
+            end = np.searchsorted(bags.offsets, bags.offsets[first] + most)
+            own = bags.between(first, min(int(end), first + self.batch))
+            if bag_size:
+                size = len(own.indices)
+                own = replace(own, offsets=np.append(np.arange(0, size, bag_size), size))
+            samples.append(own)
+        return samples
 
-    @cached_property
-    def _sample(self) -> NDArray[np.int64]:
-        """The indices of one batch, or the first of them if there are many."""
-        return self.bags.indices[: min(round(self.lookups), _SAMPLE)]
+    def _load(self, machine: Machine, layout: Layout, bag_size: int | None) -> Load:
+        """The busiest piece and a usual one are timed. The others are in proportion to them."""
+        pieces, most = layout.pieces(), _PIECE_SAMPLE * len(layout.units) // layout.column_parts
+        samples = self._sample(min(most, _SAMPLE), 1 + bool(machine.pool.cache_kib), bag_size)
+        shares = [[bags for _, bags in layout.lookups(each)] for each in samples]
+        lookups = np.array([len(bags.indices) for bags in shares[-1]], np.float64)
+        sums = np.array([np.count_nonzero(np.diff(bags.offsets)) for bags in shares[-1]])
+        widest = max(pieces, key=lambda piece: piece.dim)
+        widths = np.array([piece.pooled_bursts for piece in pieces])
 
-    @cached_property
-    def _rows(self) -> tuple[NDArray[np.int64], Times]:
-        """The distinct rows of one batch, and each one's share of its look-ups."""
-        rows, uses = np.unique(self._sample, return_counts=True)
-        return rows, uses / max(len(self._sample), 1)
+        used = np.argsort(lookups, kind="stable")[np.count_nonzero(lookups == 0) :].tolist()
+        timed = used[-1:]
+        if used and lookups[used[-1]] > _ALIKE * lookups[used[len(used) // 2]]:
+            timed.insert(0, used[len(used) // 2])
+        points = [self._time(machine, widest, [own[at] for own in shares]) for at in timed]
+        scale = self.lookups / max(len(samples[-1].indices), 1)
+        lookup_ps, store_ps, update_ps, rows = (
+            scale * np.interp(lookups, [0, *lookups[timed]], values)
+            for values in np.transpose([np.zeros(4), *points])
+        )
+        narrower, fixed_bytes = widths / widths.max(), BURST_BYTES * (lookups > 0)
+        sums_bytes, entry_bytes = (
+            scale * sums * widths * BURST_BYTES,
+            4 + 4 * (self.bags.weights is not None),
+        )
+        index_bytes = scale * lookups * entry_bytes + 1.5 * fixed_bytes
+        lookup = Jobs(lookup_ps * narrower, index_bytes, sums_bytes + fixed_bytes, 0 * rows)
+        update = None
+        if self.training and self.in_unit:
+            down_bytes = sums_bytes + index_bytes + rows * entry_bytes
+            update = Jobs(update_ps * narrower, down_bytes, 1.0 * fixed_bytes, store_ps * narrower)
+        elif self.training:
+            rows = np.maximum(rows, self.rewritten_rows / layout.row_parts)
+            row_bytes = rows * [piece.stored_bursts * BURST_BYTES for piece in pieces]
+            update = Jobs(
+                row_bytes * timing.channel_ps(machine, 1, 1), row_bytes, row_bytes, 0 * rows
+            )
+        return Load(
+            lookup, update, timing.host_cache_ps(machine, sums_bytes.sum() * (layout.row_parts > 1))
+        )
 
-    def _shares(self, layout: Layout) -> Times:
-        """The share of a batch's look-ups that each piece serves."""
-        count, parts = len(layout.units), layout.row_parts
-        if parts > 1:
-            hits = np.bincount(self.bags.indices[:_SAMPLE] % parts, minlength=parts)
-            return np.asarray(hits / max(hits.sum(), 1))[layout.parts()]
-        copies = count if layout.kind == "replica" else 1
-        return np.ones(count) / min(copies, max(min(self.batch, len(self.bags)), 1))
-
-    def _hit_rate(self, machine: Machine, layout: Layout) -> float:
-        """The share of look-ups that repeat one of the rows which fit the units' caches."""
-        if not machine.pool.cache_kib:
-            return 0
-        uses = np.sort(self._rows[1])[::-1][: cached_rows(machine, layout)]
-        copies = len(layout.units) if layout.kind == "replica" else 1
-        return float(np.maximum(uses - copies / max(min(self.lookups, _SAMPLE), 1), 0).sum())
-
-    def _page_misses(self, machine: Machine, piece: Shape, parts: int) -> float:
-        """The share of a piece's reads that open a page. Hot rows and small pieces lower it."""
-        if not len(sample := self._sample):
-            return 1
-        rows = sample[sample % parts == sample[0] % parts] // parts
-        geometry = Geometry(machine, 0, piece.stored_bursts, 0, ways(piece.dim))
-        return geometry.pattern(rows).misses
-
-    def _load(self, machine: Machine, layout: Layout, bag_size: float | None) -> Load:
-        parts, pieces = layout.row_parts, layout.pieces()
-        lookups = self.lookups * (shares := self._shares(layout))
-        lengths, counts = self._lengths if bag_size is None else (np.array([bag_size]), np.ones(1))
-        # A bag touches a part unless all its rows lie elsewhere.
-        elsewhere = (1 - shares) * (parts > 1)
-        touched = (1 - elsewhere[:, None] ** lengths) @ counts / max(float(lengths @ counts), 1)
-        sums = touched * (self.lookups if parts > 1 else lookups)
-        rows, uses = self._rows
-        distinct, hottest = np.zeros((2, parts))
-        np.add.at(distinct, rows % parts, 1 / max(len(self._sample), 1))
-        np.maximum.at(hottest, rows % parts, uses)
-        distinct, hottest = (self.lookups * each[layout.parts()] for each in (distinct, hottest))
-
-        lookup, update = np.zeros((2, 4, len(pieces)))
-        entry_bytes = 4 if self.bags.weights is None else 8
-        hit_rate = self._hit_rate(machine, layout)
-        for piece in set(pieces):
-            own = np.array([each is piece for each in pieces])
-            use = _Use(lookups[own], sums[own], distinct[own], hottest[own], entry_bytes)
-            if layout.kind == "replica":
-                use = use._replace(hottest=use.hottest * shares[own])
-            misses = self._page_misses(machine, piece, parts)
-            lookup[:, own] = _lookup(machine, piece, use, hit_rate, misses)
+    def _time(self, machine: Machine, piece: Shape, batches: Sequence[Bags]) -> Times:
+        """One piece's time to look a batch up, to take its gradients in and to update, and the
+        batch's distinct rows. Later batches are taken to find the cache as the last one did."""
+        table = UnitTable(0, 0, piece.rows, piece.dim, piece.encoding, piece.state_size)
+        timer, deferrals, found = (
+            UnitTimer(machine),
+            Deferrals(machine.pool),
+            np.zeros((len(batches), 4)),
+        )
+        for own, bags in zip(found, batches, strict=True):
+            own[0] = timer.time(Lookup(table, bags.indices, bags.offsets)).working.unit_ps
             if self.training:
-                update[:, own] = _update(machine, piece, use, self.in_unit)
-        bags = self.lookups / bag_size if bag_size else min(self.batch, len(self.bags))
-        row_bytes = 4 * self.shape.dim * (parts > 1)
-        sums_bytes = row_bytes * float(sums.sum()) / layout.column_parts
-        join_ps = timing.join_ps(machine, row_bytes * bags * parts, sums_bytes)
-        return Load(Jobs(*lookup), Jobs(*update) if self.training else None, join_ps)
+                zeros = np.broadcast_to(np.float32(0), (len(bags), piece.dim))
+                optimizer = "rowwise-adagrad" if piece.state_size == 1 else "sgd"
+                job = Update(
+                    table,
+                    bags.indices,
+                    bags.offsets,
+                    gradients=zeros,
+                    learning_rate=0,
+                    optimizer=optimizer,
+                )
+                own[3] = len(job.rows)
+                for part in within_buffer(job, machine.pool) if self.in_unit else ():
+                    phases = timer.time(deferrals.allow(part), piece.stored_bytes)
+                    own[1:3] += [phase.unit_ps for phase in phases]
+        return np.asarray(found[-1] + (found[0] - found[-1]) / self.batches)
 
 
-class _Use(NamedTuple):
-    """What one batch asks of each of some pieces."""
-
-    lookups: Times
-    bags: Times
-    """Those that are not empty."""
-    rows: Times
-    """Distinct ones."""
-    hottest: Times
-    """The look-ups of the row that has the most."""
-    entry_bytes: int
-
-
-def _lookup(machine: Machine, piece: Shape, use: _Use, hit_rate: float, page_misses: float) -> Jobs:
-    bursts, is_int8 = piece.row_bursts, piece.row_format == "int8"
-    lanes_ps = timing.lanes_ps(machine, piece.pooled_bursts * (1 + is_int8))
-    scattered_ps = timing.row_ps(machine, bursts, piece.pooled_bursts)
-    # A table of few pages keeps them open, but crowds into few bank groups.
-    pages = piece.stored_bytes / machine.dram.page_bytes
-    banks = machine.dram.bank_groups * machine.dram.banks_per_group
-    open_ps = timing.open_row_ps(machine, bursts, 1 / max(pages, 1))
-    missing = max(1 - banks / max(pages, 1), 0)
-    dram_ps = max(open_ps, page_misses * scattered_ps)
-    rows_ps = use.lookups * max(lanes_ps, (1 - hit_rate) * dram_ps)
-    # Each read of the hottest row holds its bank, which others then make change its page.
-    switch_ps = (machine.dram.t_ras + machine.dram.t_rp) * machine.dram.cycle_ps * missing
-    others = (use.lookups - use.hottest) / banks
-    bank_ps = (use.hottest + others) * timing.open_row_ps(machine, bursts, 1)
-    bank_ps += (others + np.minimum(others, use.hottest * bursts / 16)) * switch_ps
-    bank_ps *= not hit_rate  # a cache takes the hottest row first
-    open_bags = np.clip(use.bags, 1, ways(piece.dim))
-    adder_ps = use.lookups / open_bags * timing.turn_ps(machine) * (1 + is_int8)
-    work_ps = np.maximum.reduce([rows_ps, bank_ps, adder_ps]) + timing.job_ps(machine)
-    up_bytes = (use.bags * piece.pooled_bursts + 1) * BURST_BYTES
-    return Jobs(work_ps, use.lookups * use.entry_bytes + 2 * BURST_BYTES, up_bytes, 0 * work_ps)
+def loads(
+    demands: Sequence[Demand],
+    layouts: Sequence[Layout],
+    machine: Machine,
+    bag_size: int | None = None,
+) -> list[Load]:
+    """Those of the tables that lie on units. A piece gets as much of its unit's cache as it has of
+    the unit's reads, if those are spread evenly."""
+    placed = [each for each in zip(demands, layouts, strict=True) if each[1].units]
+    reads = [demand.lookups * demand.shape.row_bursts for demand, _ in placed]
+    found = []
+    for (demand, layout), own in zip(placed, reads, strict=True):
+        share = own / len(layout.units) * machine.units / (sum(reads) or 1)
+        halvings = round(-math.log2(min(max(share, _LEAST_CACHE_SHARE), 1)))
+        found.append(demand.load(_with_less_cache(machine, halvings), layout, bag_size))
+    return found
 
 
-def _update(machine: Machine, piece: Shape, use: _Use, in_unit: bool) -> Jobs:
-    bursts, nothing = piece.pooled_bursts, np.zeros_like(use.rows)
-    rewrite_ps = _REWRITE_READS * timing.row_ps(machine, piece.stored_bursts, bursts)
-    crowding = machine.dram.page_bytes / piece.stored_bytes  # a small table has few bank groups
-    crowded = (each(machine, piece.stored_bursts, crowding) for each in _READ_AND_WRITE)
-    rewrite_ps = max(rewrite_ps, sum(crowded))
-    if not in_unit:
-        row_bytes = use.rows * piece.stored_bursts * BURST_BYTES
-        return Jobs(use.rows * rewrite_ps, row_bytes, row_bytes, nothing)
-    pages = np.maximum(use.bags.mean() * bursts * BURST_BYTES / machine.dram.page_bytes, 1)
-    use_ps = max(timing.open_row_ps(machine, bursts, 1 / pages), timing.lanes_ps(machine, bursts))
-    work_ps = use.lookups * use_ps + use.rows * rewrite_ps
-    # The hottest row's gradients are added one after another, mostly after the others are done.
-    chain_ps = use.hottest * timing.turn_ps(machine)
-    others_ps = work_ps - use.hottest * use_ps
-    beside = np.minimum(use.hottest * (ways(piece.dim) - 1) / (use.lookups + use.rows + 1), 1)
-    work_ps = np.maximum(work_ps, chain_ps + others_ps * (1 - beside)) + timing.job_ps(machine)
-    down_bytes = (use.bags * bursts + 2) * BURST_BYTES + (use.lookups + use.rows) * use.entry_bytes
-    return Jobs(
-        work_ps, down_bytes, nothing + BURST_BYTES, use.bags * timing.write_ps(machine, bursts)
-    )
+@lru_cache(maxsize=32)
+def _with_less_cache(machine: Machine, halvings: int) -> Machine:
+    pool = machine.pool.model_copy(update={"cache_kib": machine.pool.cache_kib >> halvings})
+    return machine.model_copy(update={"pool": pool})
+
+
+def is_worth_deferring(demands: Sequence[Demand], machine: Machine) -> bool:
+    """Whether the writes that deferring would save take longer than the last write-back, which
+    goes through every line of the cache."""
+    saved_bursts = 0.0
+    for demand in demands:
+        _, uses = np.unique(demand.bags.indices[: round(demand.lookups)], return_counts=True)
+        hot_bursts = np.count_nonzero(uses > 1) * demand.shape.stored_bursts
+        saved_bursts += hot_bursts * (demand.batches - 1) / machine.units
+    sweep_ps = machine.pool.cache_lines * period_ps(machine.pool.clock_mhz)
+    return bool(saved_bursts * machine.dram.burst_ps > sweep_ps)
 
 
 def batch_ps(
     demands: Sequence[Demand],
     layouts: Sequence[Layout],
     machine: Machine,
-    bag_size: float | None = None,
+    bag_size: int | None = None,
 ) -> float:
     """An estimate of the mean time of a batch. It leaves out the tables that the host serves."""
     placed = [
-        (np.array(layout.units), demand.load(machine, layout, bag_size))
-        for demand, layout in zip(demands, layouts, strict=True)
-        if layout.units
+        (demand, layout) for demand, layout in zip(demands, layouts, strict=True) if layout.units
     ]
     if not placed:
         return 0
-    units = [own for own, _ in placed]
-    ends_ps, busiest_ps = _lookups_ps(machine, units, [load.lookup for _, load in placed])
-    joined_ps = 0.0
-    for end_ps, (_, load) in sorted(zip(ends_ps, placed, strict=True), key=lambda each: each[0]):
-        joined_ps = max(joined_ps, end_ps) + load.host_ps
-    latency_ps = joined_ps + timing.round_trip_ps(machine)
-    if updates := [load.update for _, load in placed if load.update]:
-        return latency_ps + _updates_ps(machine, units, updates)
+    units = [np.array(layout.units) for _, layout in placed]
+    costs = loads(demands, layouts, machine, bag_size)
+    key_ps = timing.host_keys_ps(machine, machine.host.pack_ns)
+    # In training, the next look-up is packed while the units update.
+    key_ps /= demands[0].batches if demands[0].training else 1
+    packing_ps = [demand.lookups * key_ps for demand, _ in placed]
+    ends_ps, busiest_ps = _in_order(machine, units, [load.lookup for load in costs], packing_ps)
+    joined_ps = sum(packing_ps)
+    for end_ps, load in sorted(zip(ends_ps, costs, strict=True), key=lambda each: each[0]):
+        joined_ps = max(joined_ps, end_ps + timing.latency_ps(machine)) + load.join_ps
+    if updates := [load.update for load in costs if load.update]:
+        updated_ps = max(_in_order(machine, units, updates, [0.0] * len(updates))[0])
+        return joined_ps + updated_ps
     # While serving, two batches overlap.
-    period_ps = max(busiest_ps, sum(load.host_ps for _, load in placed), latency_ps / 2)
-    return period_ps + (latency_ps - period_ps) / demands[0].batches
+    host_ps = sum(packing_ps) + sum(load.join_ps for load in costs)
+    period_ps = max(busiest_ps, host_ps, joined_ps / 2)
+    return period_ps + (joined_ps - period_ps) / demands[0].batches
 
 
-def _lookups_ps(
-    machine: Machine, units: Sequence[Units], tables: Sequence[Jobs]
+def _in_order(
+    machine: Machine, units: Sequence[Units], tables: Sequence[Jobs], packing_ps: Sequence[float]
 ) -> tuple[list[float], float]:
-    """When each table's look-up ends if they are queued in order, and when the last one does."""
-    unit_ps, ends_ps = np.zeros(max(own.max() for own in units) + 1), []
-    for own, jobs in zip(units, tables, strict=True):
-        # A table's pieces run at the same time, so those on one channel wait for each other.
-        unit_ps[own] += np.maximum(jobs.work_ps, _sending_ps(machine, own, jobs))
-        ends_ps.append(float(unit_ps[own].max()))
-    end_ps = float(max(*ends_ps, _sending_ps(machine, *_together(units, tables)).max()))
-    return [each * end_ps / max(ends_ps) for each in ends_ps], end_ps
-
-
-def _updates_ps(machine: Machine, units: Sequence[Units], tables: Sequence[Jobs]) -> float:
-    """An update's work begins only when its gradients have come. With few jobs, or equal ones,
-    all units wait and then all work. With many that differ, they drift apart and the two overlap.
-    """
-    own, jobs = _together(units, tables)
-    work_ps, store_ps = (np.bincount(own, each)[own] for each in (jobs.work_ps, jobs.store_ps))
-    sending_ps = _sending_ps(machine, own, jobs)
-    unlike = np.minimum(np.bincount(own)[own], len(np.unique(jobs.store_ps.round())))
-    in_step = np.minimum(np.sqrt(2 / unlike), 1)
-    shared_ps = np.maximum(work_ps, sending_ps) + in_step * np.minimum(work_ps, sending_ps)
-    return float(np.maximum(store_ps + work_ps, shared_ps).max())
-
-
-def _together(units: Sequence[Units], tables: Sequence[Jobs]) -> tuple[Units, Jobs]:
-    return np.concatenate(units), Jobs(*map(np.concatenate, zip(*tables, strict=True)))
-
-
-def _sending_ps(machine: Machine, units: Units, jobs: Jobs) -> Times:
-    """For each job, the time that its channel or the CXL link needs for all these jobs."""
-    channels = units % machine.dram.channels
-    sent_bytes = np.bincount(channels, jobs.down_bytes + jobs.up_bytes)[channels]
-    link_ps = machine.cxl.busy_ps(jobs.down_bytes.sum(), jobs.up_bytes.sum())
-    return np.asarray(np.maximum(sent_bytes * timing.bus_ps(machine, 1), link_ps))
+    """When each table's jobs end if they are packed and sent one table after another. Also gives
+    the time of the busiest unit, channel or link."""
+    down_ps, up_ps = timing.channel_ps(machine, 1, 0), timing.channel_ps(machine, 0, 1)
+    free_ps, busy_ps = np.zeros((2, max(own.max() for own in units) + 1))
+    channels_ps, link_bytes, packed_ps, ends_ps = (
+        np.zeros(machine.dram.channels),
+        np.zeros(2),
+        0.0,
+        [],
+    )
+    for own, jobs, pack_ps in zip(units, tables, packing_ps, strict=True):
+        packed_ps += pack_ps + timing.host_cache_ps(machine, jobs.down_bytes.sum())
+        channel, sending_ps = (
+            own % len(channels_ps),
+            jobs.down_bytes * down_ps + jobs.up_bytes * up_ps,
+        )
+        channels_ps += np.bincount(channel, sending_ps, len(channels_ps))
+        link_bytes += jobs.down_bytes.sum(), jobs.up_bytes.sum()
+        sent_ps = np.maximum(channels_ps[channel], machine.cxl.busy_ps(*link_bytes))
+        start_ps = np.maximum(free_ps[own], packed_ps)
+        if jobs.store_ps.any():
+            own_ps = np.maximum(jobs.store_ps, sending_ps) + jobs.work_ps
+            free_ps[own] = np.maximum(start_ps + own_ps, sent_ps + jobs.work_ps)
+        else:  # a table's pieces run at the same time, so those on one channel wait for each other
+            own_ps = np.maximum(jobs.work_ps, np.bincount(channel, sending_ps)[channel])
+            free_ps[own] = np.maximum(start_ps + own_ps, sent_ps)
+        busy_ps[own] += jobs.store_ps + jobs.work_ps
+        ends_ps.append(float(free_ps[own].max()))
+    return ends_ps, float(max(busy_ps.max(), channels_ps.max(), machine.cxl.busy_ps(*link_bytes)))

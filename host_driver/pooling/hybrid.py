@@ -13,6 +13,7 @@ from nearmem.models.machine import Machine
 from nearmem.models.machine.dram import BURST_BYTES
 from nearmem.models.tables import Ints, RowSlots
 from nearmem.models.timing.pool import estimates as timing
+from nearmem.models.timing.pool.costs import job_ps
 
 Mask = NDArray[np.bool_]
 _LEVELS = 24
@@ -153,6 +154,7 @@ class HotRows:
         memory_ps = misses @ [shape.row_bursts * burst_ps for shape in shapes]
         host_ps = np.maximum(lookups @ row_bytes * cache_ps, memory_ps)
         units_ps, join_ps = self._units_ps(left, lookups > 0, "lookup")
+        join_ps += left.sum(axis=1) * timing.host_keys_ps(machine, machine.host.pack_ns)
         latency_ps = timing.round_trip_ps(machine) * left.any(axis=1)
         if not self._demands[0].training:
             return np.asarray(np.maximum(host_ps + join_ps, memory_ps + units_ps + latency_ps))
@@ -177,22 +179,21 @@ class HotRows:
             share = left[:, table, None] / max(demand.lookups, 1e-9)
             # A bag's partial sum or gradient crosses the channel while any of its rows is left.
             bag_bytes = np.maximum(jobs.up_bytes, jobs.down_bytes * (phase == "update")).sum()
-            length = demand.lookups * demand.shape.pooled_bursts * BURST_BYTES / bag_bytes
+            length = demand.lookups * demand.shape.pooled_bursts * BURST_BYTES / max(bag_bytes, 1)
             bags = 1 - (1 - np.minimum(share, 1)) ** max(length, 1)
             # The hot rows are those that an update has only to add gradients for.
             work = np.sqrt(share) if phase == "update" else share
-            fixed_ps = timing.job_ps(machine) * (share > 0) * np.maximum(1 - work, 0)
+            fixed_ps = job_ps(machine) * (share > 0) * np.maximum(1 - work, 0)
             unit_ps[:, layout.units] += work * jobs.work_ps + bags * jobs.store_ps + fixed_ps
             sent_bytes[:, 0, layout.units] += (
                 share if phase == "lookup" else bags
             ) * jobs.down_bytes
             sent_bytes[:, 1, layout.units] += bags * jobs.up_bytes
-            row_bytes, sums_bytes = 4 * demand.shape.dim, float(jobs.up_bytes.sum())
-            buffer_bytes = row_bytes * min(demand.batch, len(demand.bags)) * layout.row_parts
             adds = (is_shared[:, table] | (layout.row_parts > 1)) & (share[:, 0] > 0)
-            join_ps += adds * timing.join_ps(machine, buffer_bytes, sums_bytes)
+            join_ps += adds * timing.host_cache_ps(machine, jobs.up_bytes.sum())
         on_channel = np.arange(count)[:, None] % machine.dram.channels == np.arange(count)
-        channel_ps = (sent_bytes.sum(axis=1) @ on_channel).max(axis=1) * timing.bus_ps(machine, 1)
+        byte_ps = timing.channel_ps(machine, 1, 0), timing.channel_ps(machine, 0, 1)
+        channel_ps = (byte_ps @ sent_bytes @ on_channel).max(axis=1)
         link_ps = sent_bytes.sum(axis=2).max(axis=1) * machine.cxl.busy_ps(1, 0)
         shared_ps = np.maximum(channel_ps, link_ps)
         if phase == "update":  # the work begins only when the gradients have come

@@ -14,7 +14,7 @@ from nearmem.host_driver.blocks.base import Completion
 from nearmem.host_driver.blocks.pool.api import Job, Lookup, Pooled, PoolUnits, Update
 from nearmem.host_driver.data.types import Bags
 from nearmem.host_driver.platform import Access, Platform, Work
-from nearmem.host_driver.pooling.bypass import Bypass
+from nearmem.host_driver.pooling.commands import Deferrals, within_buffer
 from nearmem.host_driver.pooling.layout import Layout, only
 from nearmem.host_driver.pooling.partials import Partial, bag_counts, join
 from nearmem.host_driver.pooling.pieces import Piece, StoredTable
@@ -62,6 +62,9 @@ class PlacedTables:
     the rows that a request marks. If the units lack the optimizer, it also reads each changed row
     and writes it back. Requests on one table take effect in the order made, so a look-up sees
     every earlier update. Without `values`, the work takes the same time but computes nothing.
+
+    If it `defers`, the units update hot rows in their caches alone, until `write_back`. That is of
+    no use to a caller that reads or writes rows after each step, which makes the units write back.
     """
 
     def __init__(
@@ -73,6 +76,7 @@ class PlacedTables:
         optimizer: Optimizer = SGD,
         *,
         values: bool = True,
+        defers: bool = False,
     ) -> None:
         self.platform, self.units, self.layouts = platform, units, layouts
         self.optimizer = optimizer
@@ -86,6 +90,7 @@ class PlacedTables:
         self._waiting = [deque[Request]() for _ in layouts]
         self._running = [set[Request]() for _ in layouts]
         self._jobs: dict[int, tuple[Request, int, Partial | None]] = {}
+        self._deferrals = Deferrals(platform.machine.pool) if defers else None
         self._unit_free_ps: Counter[int] = Counter()
         if units:
             platform.attach(units, self._receive)
@@ -96,26 +101,22 @@ class PlacedTables:
         """Starts pooling `bags` by "sum", "mean" or "max". The CPU pools the indices that `on_host`
         marks, and its partial sum is added last. It is charged for having chosen them."""
         request, (cold, own) = Request(table, bags, mode), self._split(table, bags, on_host)
-        stored, machine = self._tables[table], self.platform.machine
+        stored = self._tables[table]
         layout, mode = stored.layout, "max" if mode == "max" else "sum"
         counted = len(bags.indices) * (on_host is not None and bool(layout.units))
         if len(cold.indices):
-            bypass = Bypass(machine, layout, cold.indices) if machine.pool.cache_kib else None
-            counted += len(cold.indices) * bool(bypass)
-            shares = layout.lookups(cold), layout.parts(), layout.columns()
-            for piece, (first_bag, share), part, run in zip(stored.pieces, *shares, strict=True):
+            shares = layout.lookups(cold), layout.columns()
+            for piece, (first_bag, share), run in zip(stored.pieces, *shares, strict=True):
                 if len(share.indices):
-                    job = Lookup(
-                        *(piece.table, share.indices, share.offsets, share.weights),
-                        mode=mode,
-                        bypass=bypass.of(part, share.indices) if bypass else None,
-                    )
+                    bagged = share.indices, share.offsets, share.weights
+                    job = Lookup(piece.table, *bagged, mode=mode)
                     request.partials.append(Partial(first_bag, run[0], share.offsets))
                     request.jobs.append((piece, job, request.partials[-1]))
         if len(own.indices):
             request.partials.append(partial := Partial(0, 0, own.offsets))
             request.reaches.append((Access.READ, own.indices, Work()))
-            request.compute = bind(self._pool, stored, own, mode, partial)
+            if self._has_values:
+                request.compute = bind(self._pool, stored, own, mode, partial)
         return self._queue(request, Work(counted_keys=counted, packed_keys=len(cold.indices)))
 
     def update(
@@ -128,9 +129,11 @@ class PlacedTables:
         step: int = 1,
         *,
         on_host: Mask | None = None,
+        is_sorted: bool = False,
     ) -> Request:
         """Starts a step of the optimizer, given the gradient of each bag's sum or mean. A `rate`
-        of NaN moves the same bytes in the same time, but changes nothing.
+        of NaN moves the same bytes in the same time, but changes nothing. If it `is_sorted`, the
+        CPU has been charged for that by `sort`.
 
         The rows that `on_host` marks stay in the CPU's cache, so every later request must mark
         them too. The arrays must not change until the update has finished.
@@ -158,13 +161,29 @@ class PlacedTables:
                         learning_rate=0 if math.isnan(rate) else rate,
                         optimizer=self.optimizer.name,
                     )
-                    request.jobs.append((piece, job, None))
+                    parts = within_buffer(job, self.platform.machine.pool)
+                    if self._deferrals and on_host is None:
+                        parts = map(self._deferrals.allow, parts)
+                    request.jobs += [(piece, part, None) for part in parts]
         elif len(cold.indices):
             self._change(request, Access.REWRITE, distinct(cold.indices), len(cold.indices))
         if request.reaches and not math.isnan(rate):
             own = own if self.in_unit else bags
             request.compute = bind(self._step, stored, own, gradients, rate, step)
-        return self._queue(request, Work(sorted_keys=keys, packed_keys=keys))
+        return self._queue(request, Work() if is_sorted else self._sorting(cold))
+
+    def sort(self, table: int, bags: Bags, *, on_host: Mask | None = None) -> None:
+        """Starts the part of an update that needs no gradients, which can overlap the look-up."""
+        work = self._sorting(self._split(table, bags, on_host)[0])
+        if work.sorted_keys:
+            self._cpu.run("sort", work, lambda: None)
+
+    def _sorting(self, bags: Bags) -> Work:
+        """The CPU sorts the indices by row. It packs an entry for each, and one for each row."""
+        if not self.in_unit:
+            return Work()
+        keys = len(bags.indices)
+        return Work(sorted_keys=keys, packed_keys=keys + len(distinct(bags.indices)))
 
     def host_read(self, table: int, rows: Ints) -> Request:
         """Starts the CPU's own reading of these rows through its cache."""
@@ -189,9 +208,16 @@ class PlacedTables:
         return self._queue(request)
 
     def write_back(self) -> None:
-        """Starts to write the rows that the CPU has updated to DRAM, as the units do."""
+        """Starts to write back the updated rows in the caches of the CPU and of the units. No
+        update may be under way."""
         self.outstanding += 1
         self._cpu.write_back(bind(self._finish, Request(0, Bags.none(0))))
+        units = self._deferrals.take() if self._deferrals else set()
+        for table, stored in enumerate(self._tables):
+            if own := [piece for piece in stored.pieces if piece.table.unit in units]:
+                jobs = [(piece, Update.write_back(piece.table), None) for piece in own]
+                self._queue(Request(table, Bags.none(0), jobs=list(jobs)))
+                units -= set(stored.layout.units)
 
     def read(self, table: int, rows: Ints) -> NDArray[Any]:
         """Rows as they are now, with their state, in no time. No update may be under way."""
@@ -233,6 +259,9 @@ class PlacedTables:
     def _step(
         self, table: StoredTable, bags: Bags, gradients: Floats, rate: float, step: int
     ) -> None:
+        if not self._has_values:
+            table.flush_caches(bags.indices)
+            return
         rows, places = np.unique(bags.indices, return_inverse=True)
         self._on_host(stored := table[rows]).update(
             places, bags.offsets, gradients, rate, "sum", bags.weights, step
@@ -266,7 +295,7 @@ class PlacedTables:
             running.add(request := waiting.popleft())
             request.started_ps, ended = self._clock.now_ps, bind(self._end_part, request)
             request.parts_left = max(len(request.jobs) + len(request.reaches), 1)
-            if request.compute and self._has_values:
+            if request.compute:
                 request.compute()
             for piece, job, partial in request.jobs:
                 piece.load(job.indices, to_change=isinstance(job, Update))

@@ -38,9 +38,12 @@ class EnergyConfig(Section):
     pool_multiply_pj: float = _constant(25.2)
     """One FP32 multiplication in a pooling unit (RecNMP)."""
     pool_cache_pj: float = _constant(50)
-    """Reading or writing 64 B of a pooling unit's cache. Assumed."""
+    """Reading or writing 64 B of a pooling unit's cache or gradient buffer. Assumed."""
     pool_standby_mw: float = _constant(20)
-    """A pooling unit's clock and leakage. Assumed."""
+    """A pooling unit's clock and leakage at 300 MHz. It rises in proportion to a faster clock.
+    Assumed."""
+    pool_sram_mw_per_mib: float = _constant(40)
+    """The leakage of a pooling unit's cache and gradient buffer. Assumed."""
 
     host_thread_w: float = _constant(4.2)
     """One busy core, without the shared cache and the PHYs, which have keys of their own. Assumed:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nearmem.hdl.pool.interface import ways
 from nearmem.host_driver import progress
-from nearmem.host_driver.blocks.pool.packets import interleave
+from nearmem.host_driver.blocks.pool.schedules import interleave
 from nearmem.host_driver.cache import cached
 from nearmem.host_driver.data.zipf import draw_ranks
 from nearmem.models.errors import MismatchError

@@ -1,1 +1,1 @@
-"""Each block has `open.py`, its C++ world in `native/`, and its fitted model in `model/`."""
+"""Each block has `open.py`, its C++ world in `native/`, and its model in `model/`."""

@@ -13,7 +13,7 @@ from nearmem.host_driver import progress
 from nearmem.host_driver.data import parse_generator
 from nearmem.host_driver.data.types import Labelled
 from nearmem.host_driver.linear.settings import Settings
-from nearmem.sims.blocks.pool.model.fit import without_adagrad
+from nearmem.sims.blocks.pool.open import without_adagrad
 from nearmem.sims.experiments.embed.run import run_embed
 from nearmem.sims.experiments.embed.settings import EmbedSettings
 from nearmem.sims.experiments.linear.run import train_linear
@@ -113,7 +113,7 @@ JOBS = {
 
 def run_demo(setup: Setup) -> Result:
     """Runs are named `job/variant`."""
-    # The slowest to compile goes first. The model engine needs them too, for its fit.
+    # The slowest to compile goes first. The model engine needs the last two as well, for its fits.
     designs = [
         block_design(block, without_adagrad(setup.machine)) for block in ("pool", "dma", "dpu")
     ]

@@ -23,7 +23,7 @@ _SIZES = {
     "qps": "{} request{s} a second",
 }
 _METHODS = ("learner", "loss", "optimizer", "mode", "row_format", "placement", "shards")
-_ENGINES = {"rtl": "RTL, clocked cycle by cycle", "model": "the fitted model", "board": "a board"}
+_ENGINES = {"rtl": "RTL, clocked cycle by cycle", "model": "the model", "board": "a board"}
 _MOST_KEYS = 12
 
 

@@ -10,16 +10,16 @@ ALIKE = 1.005
 LEAST_ERROR = 0.05
 """The error of the models around the RTL. The host's bandwidth is calibrated to within 5%, and the
 rates of a busy DRAM and link are nearer than that to their references (docs/validation.md)."""
-_FITTED_ERRORS = {"linear": 0.05, "pool": 0.1, "embed": 0.1}
+_MODEL_ERRORS = {"linear": 0.05, "pool": 0.1, "embed": 0.1}
 """How far `--engine model` is from the RTL, as measured (docs/linear.md, pooling.md and dma.md)."""
 _UNCHECKED_ERROR = 0.25
-"""The same outside the range that was checked. It is the worst pooling run's, and else assumed."""
+"""The same outside the range that was checked. It is assumed, and a few pooling runs exceed it."""
 
 
 def engine_error(command: str, engine: str, *, is_checked: bool = True) -> float:
     """The share by which a simulated time may be off. Its two causes are taken as independent."""
-    fitted = _FITTED_ERRORS[command] if is_checked else _UNCHECKED_ERROR
-    return math.hypot(LEAST_ERROR, fitted * (engine == "model"))
+    modelled = _MODEL_ERRORS[command] if is_checked else _UNCHECKED_ERROR
+    return math.hypot(LEAST_ERROR, modelled * (engine == "model"))
 
 
 def p99_error(error: float, metrics: Mapping[str, float | None], requests: int) -> float:

@@ -18,6 +18,7 @@ _FULL = dict.fromkeys(
     [Part.RANKS, Part.ACTIVATES, Part.CHANNELS, Part.PCIE_IN, Part.PCIE_OUT], 0.85
 )
 _UNEVEN = 1.3
+_STANDBY_MHZ = 300  # the clock for which energy.pool_standby_mw is given
 
 
 @dataclass
@@ -71,7 +72,10 @@ class Ledger:
         parts = defaultdict[str, float](float)
         parts["dram_standby"] = self.ranks * time_s * energy.dram_standby_mw * MILLI
         parts["dram_refresh"] = self.ranks * refreshes * energy.dram_refresh_nj * NANO
-        parts["pool_standby"] = self.units * time_s * energy.pool_standby_mw * MILLI
+        pool_mw = energy.pool_standby_mw * max(machine.pool.clock_mhz / _STANDBY_MHZ, 1)
+        sram_mib = (machine.pool.cache_kib + machine.pool.gradient_kib) / 1024
+        pool_mw += sram_mib * energy.pool_sram_mw_per_mib
+        parts["pool_standby"] = self.units * time_s * pool_mw * MILLI
         parts["gpu_idle"] = self.devices * time_s * energy.gpu_idle_w
         table = costs(machine)
         for (event, _), count in self.counts.items():

@@ -21,14 +21,17 @@ from nearmem.sims.system.events import Event, Part
 from nearmem.sims.system.ledger import Counts, Ledger
 from nearmem.sims.system.memory.sharing import Memory
 
+_SRAM_COUNTERS = (
+    *("cache_hits", "cache_fills", "cache_stores", "cache_write_backs"),
+    *("gradient_reads", "gradient_writes"),
+)
 _UNIT_COUNTERS = {
     "read_bursts": (Event.UNIT_READ_BYTE, BURST_BYTES),
     "write_bursts": (Event.UNIT_WRITTEN_BYTE, BURST_BYTES),
     "activates": (Event.ACTIVATE, 1),
     "lane_cycles": (Event.LANE_CYCLE, 1),
     "adder_wait_cycles": (Event.ADDER_WAIT_CYCLE, 1),
-    "cache_hits": (Event.UNIT_CACHE_BURST, 1),
-    "cache_fills": (Event.UNIT_CACHE_BURST, 1),
+    **dict.fromkeys(_SRAM_COUNTERS, (Event.UNIT_CACHE_BURST, 1)),
 }
 # A checkpoint from before release 0.4.0 has these counts instead of a ledger's.
 _STORED_COUNTS = {

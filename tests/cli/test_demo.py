@@ -16,5 +16,5 @@ def test_the_demo_fits_a_screen_and_sets_each_job_beside_its_baseline(cli, tmp_p
         "generated",
     ):
         assert word in outcome.out
-    assert "fitted model, not from RTL" in outcome.out and " yes" not in outcome.out
+    assert "the model, not from RTL" in outcome.out and " yes" not in outcome.out
     assert (tmp_path / "report.html").exists()

@@ -6,7 +6,7 @@ from amaranth.lib import wiring
 
 from nearmem.hdl.lib.fifo import Fifo
 from nearmem.hdl.lib.streams import Channel, fires
-from nearmem.hdl.pool.memory_port import Reader, ReadPort, Writer
+from nearmem.hdl.pool.memory_port import Reader, ReadPort, WritePort
 from nearmem.hdl.pool.streams import Shapes
 from nearmem.models.machine.pool import PoolConfig
 from tests.formal.proof import Proof
@@ -43,11 +43,12 @@ def test_reads_keep_their_handshake_and_page_and_always_find_room():
 
 @pytest.mark.full
 def test_writes_keep_their_handshakes_and_their_page():
-    proof = Proof(writer := Writer(SHAPES))
-    ((_, inner),) = proof.parts(Writer)
+    proof = Proof(writer := WritePort(SHAPES))
+    ((_, inner),) = proof.parts(WritePort)
     proof.assume(inner["in_flight"] != 0, given=writer.b.valid)
-    for queue, _ in proof.parts(Fifo):
-        proof.holds((queue.written - queue.taken)[: len(queue.written)] <= queue.depth)
+    proof.assume_handshake(writer.beats)
+    # All beats of a burst name the same address.
+    proof.assume(writer.beats.burst == inner["burst"], given=inner["is_begun"] & writer.beats.valid)
     proof.keeps_handshake(writer.aw)
     proof.keeps_handshake(writer.w)
     proof.stays_in_page(writer.aw)

@@ -7,6 +7,7 @@ and Icarus. Exits with 1 if the tests catch less than 90% of the rest.
 import argparse
 import hashlib
 import os
+import re
 import shlex
 import sys
 import tomllib
@@ -51,6 +52,12 @@ def main():
     parser.add_argument("--only", type=int, nargs="+", metavar="N", help="try these numbers alone")
     parser.add_argument("--since", metavar="REVISION", help="plant only in lines changed since")
     parser.add_argument(
+        "--matching",
+        metavar="REGEX",
+        default="",
+        help="plant only those whose name, `FILE: SOURCE: CHANGE`, has a match",
+    )
+    parser.add_argument(
         "--tests", type=shlex.split, help="pytest's arguments, quoted (default: the quick tests)"
     )
     args = parser.parse_args()
@@ -83,7 +90,7 @@ def _design(block, machine):
 def _score(block, args, builds):
     """How many mutations were planted, were equivalent, and were caught."""
     design = _design(block, args.machine)
-    possible = candidates(design)
+    possible = [each for each in candidates(design) if re.search(args.matching, each.name)]
     if args.since:
         possible = changed_since(possible, args.since)
     mutations = sample(possible, args.count, args.seed)

@@ -104,7 +104,9 @@ def test_the_optimizers_state_is_charged_with_its_rows(memory):
     def adam(parameters, lr):
         return optim.Adam(parameters, lr, weight_decay=0.1)
 
-    plain, with_state = (one_step(bag(), make, host_memory=memory) for make in (decayed, adam))
+    plain, with_state = (
+        one_step(bag(), make, host_memory=memory, ranks=1) for make in (decayed, adam)
+    )
     assert with_state.link_bytes == pytest.approx(3 * plain.link_bytes, rel=0.02)
     assert with_state.breakdown_s["update"] > 2 * plain.breakdown_s["update"]
 
@@ -134,7 +136,7 @@ def test_the_units_get_a_gradient_for_each_bag_unless_the_loop_changes_single_ro
 def test_a_write_that_pytorch_cannot_see_reaches_the_hardware(sparse):
     table = bag(sparse=sparse)
     alias = table.weight.detach().numpy()
-    with nearmem.torch.offload(table, ranks=2, machine={"pool": {"cache_kib": 4}}) as hardware:
+    with nearmem.torch.offload(table, ranks=2) as hardware:
         for _ in range(3):
             table(IDS)
             alias[[2, 900]] += 1
@@ -152,15 +154,14 @@ def test_a_named_rule_steps_from_rows_that_were_written_since_the_look_up():
 
 @pytest.mark.parametrize("engine", ["rtl", "model"])
 def test_the_hosts_writes_empty_the_units_caches(engine):
-    def time_s(written_row):
-        table, machine = bag(), {"pool": {"cache_kib": 4}}
-        with nearmem.torch.offload(table, ranks=1, engine=engine, machine=machine) as hardware:
+    def reads_j(written_row):
+        with nearmem.torch.offload(table := bag(), ranks=1, engine=engine) as hardware:
             for _ in range(2):
                 table(IDS)
                 table.weight.data[written_row] += 1
-        return hardware.run.breakdown_s["lookup"]
+        return hardware.run.energy_parts_j["pool_hop"]
 
-    assert time_s(900) > time_s(slice(0))
+    assert reads_j(900) == pytest.approx(2 * reads_j(slice(0)))
 
 
 def test_tables_that_are_bare_or_left_out_are_named(caplog):
@@ -236,7 +237,8 @@ def test_training_and_evaluation_are_given_apart(tmp_path):
     def run(evaluations):
         table = bag()
         optimizer = optim.SGD(table.parameters(), 0.1)
-        with nearmem.torch.offload(table, **SMALL) as hardware:
+        uncached = {"pool.cache_kib": 0}  # or else one pass would speed the next up
+        with nearmem.torch.offload(table, **SMALL, machine=uncached) as hardware:
             for _ in range(3):
                 table(IDS).sum().backward()
                 optimizer.step()
@@ -294,7 +296,9 @@ def test_offloading_and_recording_give_the_same_gain(machine, engine, batch, tra
     torch.manual_seed(0)
     tables = nn.ModuleList(nn.EmbeddingBag(50_000, 32, mode="sum", sparse=True) for _ in range(8))
     batches = torch.randint(50_000, (3, 8, batch, 20))
-    options = {"machine": machine, "engine": engine}
+    # A trace's updates are known beforehand, so only they can be sorted during the look-up.
+    free = {"host.sort_ns": 0, "host.pack_ns": 0} if train else {}
+    options = {"machine": nearmem.load_machine(machine, free), "engine": engine}
 
     def serve(block):
         optimizer = optim.SGD(tables.parameters())
@@ -312,7 +316,8 @@ def test_offloading_and_recording_give_the_same_gain(machine, engine, batch, tra
         for memory in ("cpu", "pool")
     )
     serve(nearmem.torch.record(tables)).save(tmp_path / "trace.npz")
-    recorded = nearmem.compare_pooling(tmp_path / "trace.npz", train=train, **options)
+    options |= {"train": train, "placement": "units"}
+    recorded = nearmem.compare_pooling(tmp_path / "trace.npz", **options)
     assert recorded.config["batch"] == batch
     assert host / near == pytest.approx(recorded["near-memory"].metrics["speedup"], rel=0.1)
 

@@ -65,7 +65,9 @@ def resume(cli, tmp_path, monkeypatch):
     ("folder", "digest"),
     [("bounce", PLAIN), ("own-policy", PLAIN), ("pooled", POOLED), ("pooled-adagrad", ADAGRAD)],
 )
-def test_a_checkpoint_resumes(cli, resume, folder, digest):
+def test_a_checkpoint_resumes(cli, resume, monkeypatch, folder, digest):
+    """The last bits depend on the placement, so the tables lie as that release placed them."""
+    monkeypatch.setattr(stores, "place", partial(place, placement="row"))
     (run,) = resume(folder).json["runs"]
     assert (run["digest"], run["verified"]) == (digest, True)
     (unbroken,) = cli(*COMMANDS[folder].split(), "--machine", "recnmp", "--json").json["runs"]

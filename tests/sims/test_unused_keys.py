@@ -79,7 +79,7 @@ def test_the_keys_that_would_be_named_change_no_figure(cli, tmp_path, job, setti
     [
         (POOL, "dpu.tasklets=16", "dpu.tasklets has no effect, since this job has no DPUs."),
         (POOL, "dram.ranks=4", "dram.ranks has no effect, since the job has its own number"),
-        (POOL, "energy.pool_cache_pj=9", "since pool.cache_kib is 0."),
+        (POOL, "energy.pool_cache_pj=9", "since pool.cache_kib and pool.gradient_kib are 0."),
         (POOL, "host.memory_gb_per_s=9 host.same_dram=true", "since host.same_dram is on."),
         (LINEAR, "pcie.lanes=4 dma.tags=8", "dma.tags and pcie.lanes have no effect"),
         (EMBED, "dram.cl=20", "dram.cl has no effect, since host.same_dram is off."),

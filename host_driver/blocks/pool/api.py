@@ -25,10 +25,10 @@ from nearmem.hdl.pool.interface import (
     row_bursts,
 )
 from nearmem.host_driver.blocks.base import Block
-from nearmem.models.errors import InputError
+from nearmem.models.errors import DeviceError, InputError
 from nearmem.models.machine.dram import BURST_BYTES
 from nearmem.models.machine.pool import PoolConfig
-from nearmem.models.tables import INT8_TAIL_BYTES, distinct
+from nearmem.models.tables import INT8_TAIL_BYTES
 
 MAX_ROWS = 1 << ENTRY.fields["index"].bits
 MAX_STATE_SIZE = MAX_STATE_BURSTS * CHUNK_VALUES
@@ -161,13 +161,16 @@ class Update(_Bags):
     Row-wise AdaGrad needs a table with `state_size=1`. Each of its operations is rounded, and
     `models.reference.pool.unit.rowwise_adagrad` gives the order in which the squares are added.
 
-    The unit writes the gradients of the bags that are not empty to its memory, reads one back for
-    each index, and reads and writes each distinct row once.
+    The gradients of the bags that are not empty go into the unit's buffer, and those that do not
+    fit into its memory. It reads one for each index, and reads and writes each distinct row once.
     """
 
     gradients: NDArray[np.float32]
     learning_rate: float
     optimizer: str = "sgd"
+    deferred_rows: int = 0
+    """The most rows that may be written only to the unit's cache. They are those that the job uses
+    most, and at least twice. At 0, the unit first writes back all that earlier jobs deferred."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -175,6 +178,8 @@ class Update(_Bags):
             raise InputError(f"only FP32 tables can be trained, not {self.table.row_format.name}")
         if self.gradients.shape != (shape := (len(self.offsets) - 1, self.table.dim)):
             raise InputError(f"gradients of shape {self.gradients.shape}: expected {shape}")
+        if self.deferred_rows < 0:
+            raise InputError(f"deferred_rows is {self.deferred_rows}: expected 0 or more")
         if self.optimizer == "rowwise-adagrad" and self.table.state_size != 1:
             raise InputError(
                 f"rowwise-adagrad needs a table with state_size=1, not {self.table.state_size}"
@@ -185,8 +190,23 @@ class Update(_Bags):
         return int(np.count_nonzero(self.lengths)) * self.table.pooled_bytes
 
     @cached_property
+    def counted(self) -> tuple[NDArray[np.integer[Any]], NDArray[np.int64]]:
+        """The distinct rows in rising order, and the uses of each."""
+        return np.unique(self.indices, return_counts=True)
+
+    @property
     def rows(self) -> NDArray[np.integer[Any]]:
-        return distinct(self.indices)
+        return self.counted[0]
+
+    @cached_property
+    def hints(self) -> NDArray[np.bool_] | None:
+        """For each of `rows`, whether it must not be deferred. None if the job defers nothing, as
+        on a table of over 2**29 rows, which leaves the unit no bit in an index."""
+        if not self.deferred_rows or self.table.rows > BYPASS:
+            return None
+        uses = self.counted[1]
+        too_few = np.sort(uses)[-self.deferred_rows - 1] if len(uses) > self.deferred_rows else 1
+        return np.asarray(uses <= max(too_few, 1))
 
     @cached_property
     def command_bytes(self) -> int:
@@ -195,6 +215,12 @@ class Update(_Bags):
     @property
     def result_bytes(self) -> int:
         return BURST_BYTES
+
+    @classmethod
+    def write_back(cls, table: UnitTable) -> "Update":
+        """A job that changes no row, and so only writes back what the table's unit has deferred."""
+        nothing = np.zeros((0, table.dim), np.float32)
+        return cls(table, np.arange(0), np.arange(1), gradients=nothing, learning_rate=0)
 
 
 Job = Lookup | Update
@@ -218,6 +244,10 @@ class PoolUnits(Block[Pooled]):
         """The names that an Update may give on these units."""
         self.on_start: Callable[[int, Job], None] = lambda ticket, job: None
         """Is told of each job with its ticket, so that a simulated machine can charge for it."""
+        self.deferring: dict[int, UnitTable] = {}
+        """The units whose caches may hold rows that are newer than memory, each with a table."""
+        self._write_backs: dict[int, int] = {}  # for a unit, the ticket of one that is under way
+        self._write_back_errors: dict[int, DeviceError | None] = {}  # how a unit's last one ended
         self._used_bytes = [0] * units
         self._gradient_areas = [(0, 0)] * units
         self._stale_caches = set(range(units))  # an earlier driver may have left rows in them
@@ -275,8 +305,10 @@ class PoolUnits(Block[Pooled]):
             raise InputError(f"optimizer {job.optimizer!r}: these pooling units have only {known}")
 
     def write_rows(self, table: UnitTable, rows: ArrayLike, values: NDArray[Any]) -> None:
-        """Stores `values`, of `table.dtype` and `table.columns`, at once and in no time. No job
-        that is under way may use these rows. The unit's next job first empties its cache."""
+        """Stores `values`, of `table.dtype` and `table.columns`. No job that is under way may use
+        these rows. It takes no time, unless the unit must first write deferred rows back. The
+        unit's next job first empties its cache."""
+        self._write_back(table.unit)
         self.load_rows(table, rows, values)
         self._stale_caches.add(table.unit)
 
@@ -285,19 +317,56 @@ class PoolUnits(Block[Pooled]):
         """As `write_rows`, but leaves the cache alone. No job may have read other values from
         these rows, so this suits a table that is loaded piece by piece, just before each use."""
 
-    def _must_flush(self, unit: int) -> bool:
-        """Whether the job that is being submitted must first empty the unit's cache."""
-        is_stale = unit in self._stale_caches
-        self._stale_caches.discard(unit)
-        return is_stale
-
-    @abstractmethod
     def read_rows(self, table: UnitTable, rows: ArrayLike) -> NDArray[Any]:
         """The inverse of `write_rows`, on the same terms."""
+        self._write_back(table.unit)
+        return self._read_rows(table, rows)
 
     @abstractmethod
+    def _read_rows(self, table: UnitTable, rows: ArrayLike) -> NDArray[Any]: ...
+
     def submit(self, job: Job) -> int:
         """Queues a job, without limit, and returns its ticket. The arrays may then be reused."""
+        self._check(job)
+        unit, gradient_address = job.table.unit, 0
+        if isinstance(job, Update):
+            gradient_address = self._gradient_area(unit, job.gradient_bytes)
+        ticket, flush = self._new_ticket(), unit in self._stale_caches
+        self._stale_caches.discard(unit)
+        if isinstance(job, Update) and job.hints is not None:
+            self.deferring[unit] = job.table
+        elif isinstance(job, Update) and unit in self.deferring:
+            del self.deferring[unit]
+            self._write_backs[unit] = ticket
+        self.on_start(ticket, job)
+        self._start(ticket, job, gradient_address, flush=flush)
+        return ticket
+
+    @abstractmethod
+    def _start(self, ticket: int, job: Job, gradient_address: int, *, flush: bool) -> None:
+        """With `flush`, the unit first empties its cache."""
+
+    def _write_back(self, unit: int) -> None:
+        """Returns when the unit's memory has every row that it has deferred. If that needs a job
+        of its own, which fails, the error is raised here, as the caller has no ticket for it."""
+        own = None
+        if unit in self.deferring:
+            own = self.submit(Update.write_back(self.deferring[unit]))
+        while unit in self._write_backs:
+            self._sleep(None)
+        if own is None:
+            return
+        if error := self._write_back_errors.pop(unit, None):
+            self._failures.remove(error)
+            self.outstanding -= 1
+            raise error
+        self._withdraw(own)
+
+    def _end(self, unit: int, ticket: int, error: DeviceError | None = None) -> None:
+        """An engine calls this when a job has ended, with any error that it gives to `_fail`."""
+        if self._write_backs.get(unit) == ticket:
+            del self._write_backs[unit]
+            self._write_back_errors[unit] = error
 
     def remarks(self) -> list[str]:
         """Sentences for the result of a run, if there is reason to doubt the times so far."""
@@ -306,4 +375,4 @@ class PoolUnits(Block[Pooled]):
     @abstractmethod
     def counters(self, unit: int) -> dict[str, int]:
         """The counters of `hdl.pool.interface.REGISTERS`, or those that are modelled, and
-        those of the unit's DRAM. A unit without a cache leaves out the cache's."""
+        those of the unit's DRAM. Those of a part that the unit lacks are left out."""

@@ -13,6 +13,7 @@ from nearmem.hdl.pool.interface import REGISTERS, STATUS, Fault, Space
 from nearmem.host_driver.blocks.bus import Bus
 from nearmem.host_driver.blocks.pool import packets
 from nearmem.host_driver.blocks.pool.api import Job, Lookup, PoolUnits, UnitTable
+from nearmem.host_driver.blocks.pool.schedules import Banks, Integers
 from nearmem.host_driver.blocks.registers import Registers
 from nearmem.models.errors import DeviceError
 from nearmem.models.machine import Machine
@@ -29,7 +30,7 @@ class _Sent(NamedTuple):
     result_bytes: int
     shape: tuple[int, int] | None = None
     """The shape of a look-up's values."""
-    bags: packets.Integers | None = None
+    bags: Integers | None = None
     """The bag of each row of a look-up's result."""
 
 
@@ -48,11 +49,10 @@ class PoolDriver(PoolUnits):
     def __init__(self, bus: Bus, machine: Machine) -> None:
         super().__init__(machine.pool, bus.units)
         self.bus = bus
-        self._counters = [
-            each.name
-            for each in REGISTERS.having(Access.COUNTER)
-            if machine.pool.cache_kib or not each.name.startswith("cache_")
-        ]
+        self._banks = Banks.of(machine)
+        sizes = {"cache": machine.pool.cache_kib, "gradient": machine.pool.gradient_kib}
+        names = (each.name for each in REGISTERS.having(Access.COUNTER))
+        self._counters = [name for name in names if sizes.get(name.partition("_")[0], True)]
         self._reaction_ps = round(machine.host.reaction_ns * PS_PER_NS)
         # An interrupt that an earlier driver left on one unit would cut short the wait for another.
         for unit in range(bus.units):
@@ -69,27 +69,20 @@ class PoolDriver(PoolUnits):
         stored = packets.stored_rows(table, values)
         self.bus.write_rows(table.unit, Space.MEMORY, _addresses(table, rows), stored)
 
-    def read_rows(self, table: UnitTable, rows: ArrayLike) -> NDArray[Any]:
+    def _read_rows(self, table: UnitTable, rows: ArrayLike) -> NDArray[Any]:
         addresses = _addresses(table, rows)
         stored = self.bus.read_rows(table.unit, Space.MEMORY, addresses, table.stride_bytes)
         return packets.loaded_rows(table, stored)
 
-    def submit(self, job: Job) -> int:
-        table, unit = job.table, job.table.unit
-        # The unit would refuse it too, but with a shorter answer than `_receive` can tell apart.
-        self._check(job)
-        address = 0 if isinstance(job, Lookup) else self._gradient_area(unit, job.gradient_bytes)
-        ticket, flush = self._new_ticket(), self._must_flush(unit)
-        self.on_start(ticket, job)
-        sent = _Sent(ticket, job.result_bytes)
+    def _start(self, ticket: int, job: Job, gradient_address: int, *, flush: bool) -> None:
+        table, tag, sent = job.table, ticket % _TAGS, _Sent(ticket, job.result_bytes)
         if isinstance(job, Lookup):
-            packet, bags = packets.lookup_packet(job, ticket % _TAGS, flush=flush)
+            packet, bags = packets.lookup_packet(job, tag, flush=flush)
             sent = sent._replace(shape=(len(job.offsets) - 1, table.dim), bags=bags)
         else:
-            packet = packets.update_packet(job, ticket % _TAGS, address, flush=flush)
-        self.bus.write_memory(unit, Space.COMMANDS, 0, packet)
-        self._units[unit].sent.append(sent)
-        return ticket
+            packet = packets.update_packet(job, tag, gradient_address, self._banks, flush=flush)
+        self.bus.write_memory(table.unit, Space.COMMANDS, 0, packet)
+        self._units[table.unit].sent.append(sent)
 
     def advance(self, duration_ps: int) -> None:
         end_ps = self.now_ps + duration_ps
@@ -122,6 +115,7 @@ class PoolDriver(PoolUnits):
         A burst of zeros ends a packet that was left half sent. As entries, zeros close no bag, so
         no row is written with a part of its gradients. An echo then marks the end of the old
         results. Its token is random, because the earlier driver may have been doing just this.
+        Neither packet is `deferring`, so the old driver's rows are in memory afterwards.
         """
         token = secrets.randbits(32) | 1
         for packet in np.zeros(BURST_BYTES, np.uint8), packets.echo_packet(token):
@@ -132,8 +126,10 @@ class PoolDriver(PoolUnits):
                 break
             self.bus.wait()
         registers.acknowledge()
-        marker = STATUS.encode(entry=token).to_bytes(BURST_BYTES, "little")
-        while self.bus.read_memory(unit, Space.RESULTS, 0, BURST_BYTES).tobytes() != marker:
+        # A write-back that fails is a fault of the old jobs, even if the echo reports it.
+        faults = Fault.NONE, Fault.WRITE_ERROR
+        ends = {STATUS.encode(entry=token, fault=f).to_bytes(BURST_BYTES, "little") for f in faults}
+        while self.bus.read_memory(unit, Space.RESULTS, 0, BURST_BYTES).tobytes() not in ends:
             pass
 
     def _sleep(self, deadline_ps: int | None) -> None:
@@ -150,8 +146,10 @@ class PoolDriver(PoolUnits):
         packet = self.bus.read_memory(unit, Space.RESULTS, 0, sent.result_bytes)
         status = STATUS.decode(int.from_bytes(packet[-BURST_BYTES:].tobytes(), "little"))
         if status["tag"] != sent.ticket % _TAGS or status["fault"]:
-            self._fail(_failure(unit, sent.ticket, status))
+            self._fail(error := _failure(unit, sent.ticket, status))
+            self._end(unit, sent.ticket, error)
             return
+        self._end(unit, sent.ticket)
         values = None
         if sent.shape is not None and sent.bags is not None:
             values = np.zeros(sent.shape, np.float32)

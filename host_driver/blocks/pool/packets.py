@@ -1,6 +1,6 @@
 """Jobs and rows as the bytes that a pooling unit takes."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,6 @@ from nearmem.hdl.pool.interface import (
     BYPASS,
     CHUNK_VALUES,
     COMMAND,
-    ENTRY,
     INT8_HEADER_BYTES,
     Operation,
     RowFormat,
@@ -17,49 +16,21 @@ from nearmem.hdl.pool.interface import (
     ways,
 )
 from nearmem.host_driver.blocks.pool.api import Lookup, UnitTable, Update
+from nearmem.host_driver.blocks.pool.schedules import (
+    Banks,
+    Integers,
+    Schedule,
+    by_bank,
+    interleave,
+    uses_in_order,
+)
 from nearmem.models.errors import InputError
 from nearmem.models.machine.dram import BURST_BYTES
-from nearmem.models.tables import INT8_TAIL_BYTES, stable_order
+from nearmem.models.tables import INT8_TAIL_BYTES
 
 Bytes = NDArray[np.uint8]
-Integers = NDArray[np.integer[Any]]
 
-_LAST, _TURN = np.uint32(ENTRY.encode(last=1)), np.uint32(ENTRY.encode(turn=1))
 _UPDATES = {"sgd": Operation.UPDATE, "rowwise-adagrad": Operation.ADAGRAD}
-
-
-class Schedule(NamedTuple):
-    """An order for the entries of some bags that keeps each bag's own order."""
-
-    places: Integers
-    """Where each entry goes."""
-    flags: NDArray[np.uint32]
-    """Each entry's `last` and `turn` bits."""
-    closing_order: Integers
-    """The bags, as their results come."""
-
-    @property
-    def closes(self) -> NDArray[np.bool_]:
-        """Whether each entry is the last of its bag."""
-        return (self.flags & _LAST).astype(np.bool_)
-
-
-def interleave(lengths: Integers, way_count: int) -> Schedule:
-    """Cuts the bags, none empty, into runs of about equal length, and takes from each in turn."""
-    ends = lengths.cumsum()
-    if not len(ends):
-        return Schedule(ends, np.empty(0, np.uint32), ends)
-    way_of_bag = (2 * ends - lengths) * way_count // (2 * ends[-1])
-    run_lengths = np.bincount(way_of_bag, lengths).astype(np.int64)
-    # Longer runs take the lower ways, so that the ways in use are always the first few.
-    way_of_run = (-run_lengths).argsort(kind="stable").argsort()
-    way = way_of_run.repeat(run_lengths)
-    turn = np.arange(ends[-1]) - (run_lengths.cumsum() - run_lengths).repeat(run_lengths)
-    ways_in_turn = np.bincount(turn)
-    places = (ways_in_turn.cumsum() - ways_in_turn)[turn] + way
-    flags = (way == ways_in_turn[turn] - 1) * _TURN
-    flags[ends - 1] |= _LAST
-    return Schedule(places, flags, places[ends - 1].argsort())
 
 
 def lookup_packet(job: Lookup, tag: int, *, flush: bool = False) -> tuple[Bytes, Integers]:
@@ -69,23 +40,28 @@ def lookup_packet(job: Lookup, tag: int, *, flush: bool = False) -> tuple[Bytes,
     indices, hints = job.indices.astype(np.uint32), job.hints
     if hints is not None:
         indices[hints] |= BYPASS
-    fields = {"entries": len(indices), "flush": flush, "hinted": hints is not None}
+    fields = {"entries": len(indices), "flush": flush, "hinted": hints is not None, "deferring": 1}
     header = _header(job, Operation[job.mode.upper()], tag, **fields)
     packet = _packet(header, _entries(schedule, indices, job.weights))
     return packet, bags[schedule.closing_order]
 
 
-def update_packet(job: Update, tag: int, gradient_address: int, *, flush: bool = False) -> Bytes:
+def update_packet(
+    job: Update, tag: int, gradient_address: int, banks: Banks, *, flush: bool = False
+) -> Bytes:
     bags = np.flatnonzero(job.lengths)
     gradients = np.zeros((len(bags), chunks(job.table.dim) * CHUNK_VALUES), "<f4")
     gradients[:, : job.table.dim] = job.gradients[bags]
 
-    indices, weights, schedule = update_entries(job)
+    indices, weights, schedule = _update_entries(job, banks)
     header = _header(
         job,
         _UPDATES[job.optimizer],
         tag,
         flush=flush,
+        hinted=job.hints is not None,
+        deferring=job.hints is not None,
+        window=banks.window(job.table),
         dim=job.table.dim,
         entries=len(indices),
         gradient_address=gradient_address // BURST_BYTES,
@@ -95,15 +71,18 @@ def update_packet(job: Update, tag: int, gradient_address: int, *, flush: bool =
     return _packet(header, gradients, _entries(schedule, indices, weights))
 
 
-def update_entries(job: Update) -> tuple[Integers, NDArray[np.float32] | None, Schedule]:
+def _update_entries(
+    job: Update, banks: Banks
+) -> tuple[Integers, NDArray[np.float32] | None, Schedule]:
     """Turns the bags inside out: each distinct row lists the gradients that it is to get, and then
     itself. Returns the indices, their weights and their order."""
-    by_row = stable_order(job.indices)
-    rows, uses = np.unique(job.indices, return_counts=True)
-    lengths, ends = job.lengths[job.lengths > 0], np.cumsum(uses)
-    indices = np.insert(np.repeat(np.arange(len(lengths)), lengths)[by_row], ends, rows)
+    rows, (order, schedule) = job.rows, by_bank(job, banks)
+    by_row, gradients, ends = uses_in_order(job, order)
+    if job.hints is not None:
+        rows = rows.astype(np.int64) | job.hints * BYPASS
+    indices = np.insert(gradients, ends, rows[order])
     weights = None if job.weights is None else np.insert(job.weights[by_row], ends, 0)
-    return indices, weights, interleave(uses + 1, ways(job.table.dim))
+    return indices, weights, schedule
 
 
 def echo_packet(token: int) -> Bytes:

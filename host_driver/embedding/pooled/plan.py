@@ -7,8 +7,8 @@ import numpy as np
 
 from nearmem.host_driver.data.types import Bags
 from nearmem.host_driver.embedding.arrays import groups
+from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Shape
-from nearmem.host_driver.pooling.placement import Demand
 from nearmem.models.errors import InputError
 from nearmem.models.learners.bags import join
 from nearmem.models.learners.base import Batch, Ints, Parameters

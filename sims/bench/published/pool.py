@@ -40,7 +40,7 @@ def figures(machine: Machine) -> list[Figure]:
             "×",
             why="Their production traces are not public. Ours is for Zipf 0.9 with units at 600 "
             "MHz, against a host whose own warm cache serves the hot rows too. The units also wait "
-            "while eight threads count and pack the one batch.",
+            "while eight threads pack the one batch.",
         ),
         Figure(
             _RECNMP,

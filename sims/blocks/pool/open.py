@@ -10,11 +10,11 @@ from nearmem.host_driver.blocks.pool.driver import PoolDriver
 from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Layout
 from nearmem.host_driver.pooling.tables import PlacedTables
+from nearmem.models.machine import Machine
 from nearmem.models.optimizers import Optimizer
 from nearmem.models.tables import RowSource
 from nearmem.models.units import period_ps
 from nearmem.sims.blocks.pool.model.block import ModelPool
-from nearmem.sims.blocks.pool.model.fit import without_adagrad
 from nearmem.sims.blocks.pool.native import open_bus
 from nearmem.sims.fpga.board import open_board
 from nearmem.sims.setup import Parts, Setup
@@ -42,6 +42,11 @@ def open_pool(setup: Setup, ranks: int, optimizer: str | None = None) -> PoolUni
         return PoolDriver(bus, machine)
 
 
+def without_adagrad(machine: Machine) -> Machine:
+    pool = machine.pool.model_copy(update={"rowwise_adagrad": False})
+    return machine.model_copy(update={"pool": pool})
+
+
 def open_tables(
     stack: ExitStack,
     system: System,
@@ -52,6 +57,7 @@ def open_tables(
     optimizer: Optimizer,
     *,
     values: bool,
+    defers: bool = False,
     fetches: Sequence[float] | None = None,
 ) -> PlacedTables:
     """Puts tables into the system's DRAM. Without `layouts` there are no units, and the CPU serves
@@ -65,7 +71,7 @@ def open_tables(
         system.cpu.place(layouts, fetches or [each.host_fetches(machine) for each in demands])
     else:
         system.cpu.place(layouts)
-    return PlacedTables(system, units, layouts, sources, optimizer, values=values)
+    return PlacedTables(system, units, layouts, sources, optimizer, values=values, defers=defers)
 
 
 def pool_parts(setup: Setup) -> Parts:

@@ -20,8 +20,9 @@ from nearmem.host_driver.embedding.pooled.plan import demands
 from nearmem.host_driver.embedding.pooled.store import PooledStore
 from nearmem.host_driver.embedding.store import Store, Training, check_batches
 from nearmem.host_driver.embedding.trainer import Trainer
+from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Layout
-from nearmem.host_driver.pooling.placement import Demand, place
+from nearmem.host_driver.pooling.placement import place
 from nearmem.models.learners.base import Batch, Parameters
 from nearmem.models.reference.training import DeviceOrder, Reference, UnitOrder
 from nearmem.models.units import seconds
@@ -137,7 +138,9 @@ class Stores:
         setup = replace(self.setup, native=replace(self.setup.native, waves=None))
         layouts = self.layouts if variant.memory == "pool" else None
         where = stack, system, setup, self.demands, layouts
-        opened = partial(open_tables, *where, optimizer=training.optimizer, values=training.values)
+        opened = partial(
+            open_tables, *where, optimizer=training.optimizer, values=training.values, defers=True
+        )
         return PooledStore(host, opened, training, cast(type[FlushPolicy], variant.policy))
 
 

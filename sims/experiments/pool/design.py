@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from nearmem.host_driver import progress
 from nearmem.host_driver.data.types import Trace
 from nearmem.host_driver.pooling.batches import Batches, Served, batches_of
-from nearmem.host_driver.pooling.demand import Demand, batch_ps
+from nearmem.host_driver.pooling.demand import Demand, batch_ps, is_worth_deferring
 from nearmem.host_driver.pooling.hybrid import HotRows
 from nearmem.host_driver.pooling.layout import Layout
 from nearmem.host_driver.pooling.tables import PlacedTables
@@ -33,6 +34,12 @@ from nearmem.sims.system.platform import System
 
 NAME = "near-memory"
 _RTL_CYCLES_PER_S = 0.5e6  # on one core, with verification and the baseline
+
+
+class Design(NamedTuple):
+    layouts: tuple[Layout, ...]
+    is_hybrid: bool = False
+    """Whether the host serves some of the rows, or all of them."""
 
 
 def rtl_estimate_s(demands: Sequence[Demand], layouts: Sequence[Layout], machine: Machine) -> float:
@@ -74,21 +81,31 @@ def run_design(
     job: PoolJob,
     setup: Setup,
     demands: Sequence[Demand],
-    layouts: Sequence[Layout] | None,
+    design: Design | None,
     warm_rows: Mapping[int, Ints],
+    name: str,
 ) -> tuple[Run, list[str]]:
-    """The run, and what the engine remarks on its time. Without `layouts` it is the host's, whose
+    """The run, and what the engine remarks on its time. Without a `design` it is the host's, whose
     values are left to the caller. `warm_rows` are in the CPU's cache when it begins."""
     machine, stopwatch, tally = setup.machine, Stopwatch(), Tally([0] * len(demands), round_trips=0)
+    layouts, is_hybrid = design or (None, False)
     outputs = Outputs(trace, demands) if layouts and not setup.timing_only else None
     row_parts = [layout.row_parts for layout in layouts or ()] or [1] * len(demands)
     reference = Reference(trace, job, setup.seed, row_parts, demands)
     arrivals, system = Arrivals.of(trace, job, setup.seed), System(machine)
-    hot = HotRows(demands, layouts, machine) if layouts and job.placement == "hybrid" else None
-    with ExitStack() as stack, progress.task(NAME if layouts else "host", len(trace)) as advance:
+    hot = HotRows(demands, layouts, machine) if layouts and is_hybrid else None
+    with ExitStack() as stack, progress.task(name, len(trace)) as advance:
         sources = job.sources(trace, setup.seed)
         tables = open_tables(
-            stack, system, setup, demands, layouts, sources, job.rule, values=bool(outputs)
+            stack,
+            system,
+            setup,
+            demands,
+            layouts,
+            sources,
+            job.rule,
+            values=bool(outputs),
+            defers=job.train and is_worth_deferring(demands, machine),
         )
         if warm_rows and (hot or not layouts):
             system.cpu.preload(warm_rows, updated=job.train)
@@ -175,9 +192,16 @@ def describe(
     run.metrics["imbalance"] = max(bursts) * len(bursts) / sum(bursts) if any(bursts) else 1.0
     counted = ["busy_cycles", "lane_cycles", "adder_wait_cycles"]
     if machine.pool.cache_kib:
-        counted += ["cache_hits", "cache_misses", "cache_fills"]
+        counted += [
+            "cache_hits",
+            "cache_misses",
+            "cache_fills",
+            "cache_stores",
+            "cache_write_backs",
+        ]
         hits = totals["cache_hits"]
         run.metrics["cache_hit_rate"] = hits / max(hits + totals["cache_misses"], 1)
+    counted += ["gradient_reads", "gradient_writes"] * bool(machine.pool.gradient_kib)
     run.counters |= {key: totals[key] for key in counted}
     if is_hybrid:
         run.metrics["host_share"] = 1 - sum(tally.on_units) / sum(lookups)

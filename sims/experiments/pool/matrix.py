@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from nearmem.host_driver.data.types import Bags
 from nearmem.host_driver.platform import Work
+from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Shape
-from nearmem.host_driver.pooling.placement import Demand, place
+from nearmem.host_driver.pooling.placement import place
 from nearmem.models.errors import InputError
 from nearmem.models.learners.bags import sum_runs
 from nearmem.models.optimizers import SGD

@@ -20,10 +20,10 @@ from nearmem.host_driver.data.limits import size_text
 from nearmem.host_driver.data.types import Trace
 from nearmem.host_driver.pooling.batches import batches_of
 from nearmem.host_driver.pooling.demand import Demand
-from nearmem.host_driver.pooling.layout import Layout
 from nearmem.host_driver.pooling.placement import place
 from nearmem.models.settings import keywords, like
-from nearmem.sims.experiments.pool.design import NAME, rtl_estimate_s, run_design
+from nearmem.sims.experiments.pool.choice import Runs, choose, measure_s
+from nearmem.sims.experiments.pool.design import NAME, Design, rtl_estimate_s
 from nearmem.sims.experiments.pool.serving import Arrivals
 from nearmem.sims.experiments.pool.settings import PoolJob
 from nearmem.sims.experiments.pool.summary import (
@@ -82,19 +82,19 @@ def run_pool(
 
     shapes = job.shapes(trace)
     warm = warm_rows(generator, [trace], shapes, machine.host.cache_mb) if generator else {}
-    near, doubts = run_design(trace, job, setup, demands, layouts, warm)
-    host, _ = run_design(trace, job, setup, demands, None, warm)
+    runs = Runs(job, setup, demands, warm)
+    design, on_units, trial_speedup = choose(trace, runs, layouts)
+    near, doubts = runs.run(trace, design)
+    host, _ = runs.run(trace, None)
     if not setup.timing_only:
-        _add_host_values(host, near, trace, job, setup, demands, layouts)
-    # Under a given load both runs last as long as the arrivals, so their latencies are compared.
-    theirs_s, ours_s = (run.metrics["p99_s"] if job.qps else run.time_s for run in (host, near))
-    speedup = (theirs_s or 0) / ours_s if ours_s else 1.0
+        _add_host_values(host, near, trace, job, setup, demands, design)
+    speedup = measure_s(host, job) / ours_s if (ours_s := measure_s(near, job)) else 1.0
     filled = sum(np.count_nonzero(np.diff(bags.offsets)) for bags in trace.tables)
     has_break_even = not job.qps and job.placement != "hybrid"
     near.metrics |= {
         "speedup": speedup,
         "mean_bag": sum(len(bags.indices) for bags in trace.tables) / int(filled),
-        "break_even_bag": break_even_bag(demands, layouts, machine, speedup)
+        "break_even_bag": break_even_bag(demands, on_units, machine, trial_speedup or speedup)
         if has_break_even
         else None,
     }
@@ -108,7 +108,7 @@ def run_pool(
         command="pool",
         config=given.config(**named, **job.config(trace, machine)),
         runs=[host, near],
-        verdict=verdict(host, near, job, layouts, machine),
+        verdict=verdict(host, near, job, design.layouts, machine, trial_speedup),
         remarks=[
             *given.machine.channels_remark(job.ranks),
             *remarks(job, demands, machine, arrivals),
@@ -125,7 +125,7 @@ def _add_host_values(
     job: PoolJob,
     setup: Setup,
     demands: Sequence[Demand],
-    layouts: Sequence[Layout],
+    design: Design,
 ) -> None:
     """The host adds in index order, as PyTorch does."""
     if "pooled" not in near.arrays and setup.checkpoints:
@@ -133,11 +133,14 @@ def _add_host_values(
             f"The pooled rows exceed {size_text(KEPT_BYTES)}, so only their digest is kept."
         )
     is_reference = near.verified or near.engine == "model"
-    is_in_order = job.placement != "hybrid" and all(layout.row_parts == 1 for layout in layouts)
+    is_in_order = all(
+        layout.row_parts == 1 and not (design.is_hybrid and layout.units)
+        for layout in design.layouts
+    )
     if is_reference and is_in_order:
         host.digest, host.arrays = near.digest, near.arrays
         return
-    reference = Reference(trace, job, setup.seed, [1] * len(layouts), demands)
+    reference = Reference(trace, job, setup.seed, [1] * len(demands), demands)
     outputs = Outputs(trace, demands)
     for batch in batches_of(trace, job.batch_in(trace)):
         outputs.add(reference.step(batch))

@@ -38,7 +38,9 @@ class PoolJob(Checked):
     dim: int | None = setting(
         None, whole("D", most=MAX_DIM), "values in a row", f"the trace's own widths, or {DIM}"
     )
-    placement: str = setting("auto", one_of(PLACEMENTS), "how tables are spread over the ranks")
+    placement: str = setting(
+        "auto", one_of(PLACEMENTS), "where the tables lie; auto tries the others"
+    )
     mode: str = setting("sum", one_of(MODES), "how a bag's rows are pooled")
     row_format: str = setting("fp32", one_of(ROW_FORMATS), "how rows are stored")
     batch: int | None = setting(

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from nearmem.host_driver.pooling.demand import Demand, batch_ps
 from nearmem.host_driver.pooling.layout import Layout
-from nearmem.host_driver.pooling.placement import capacity_bytes, fullest_bytes
+from nearmem.host_driver.pooling.placement import fits, fullest_bytes
 from nearmem.models.machine import Machine
 from nearmem.sims.experiments.pool.serving import Arrivals
 from nearmem.sims.experiments.pool.settings import PoolJob
 from nearmem.sims.report.quantities import scaled
-from nearmem.sims.report.verdicts import engine_error, p99_error, pace
+from nearmem.sims.report.verdicts import engine_error, p99_error, pace, speed
 from nearmem.sims.result import Run
 
 _BAG_SIZES = range(1, 4097)
@@ -47,12 +47,29 @@ def add_errors(runs: Sequence[Run], engine: str, arrivals: Arrivals | None, doub
         )
 
 
-def verdict(host: Run, near: Run, job: PoolJob, layouts: Sequence[Layout], machine: Machine) -> str:
+def verdict(
+    host: Run,
+    near: Run,
+    job: PoolJob,
+    layouts: Sequence[Layout],
+    machine: Machine,
+    trial_speedup: float | None,
+) -> str:
+    """`trial_speedup` is what the units alone would have gained, if `auto` chose otherwise."""
+    share = near.metrics.get("host_share")
     sentences = [*(_under_load(host, near, job.qps) if job.qps else _outcome(host, near))]
-    if (share := near.metrics.get("host_share")) is not None:
+    subject = "It"
+    if trial_speedup and not any(layout.units for layout in layouts):
+        instead = (
+            "Near-memory pooling does not pay here, so every table stays with the host. By the "
+            f"model, --placement units would be {speed(1, trial_speedup, 'the host')}."
+        )
+        sentences = [instead, *sentences * bool(job.qps)]
+    elif share is not None:
+        subject = "Without the host's help, it"
         sentences.append(f"The host itself serves {share:.0%} of its look-ups.")
-    elif not job.qps:
-        sentences.append(_bag_sizes(near))
+    if not job.qps and job.placement != "hybrid":
+        sentences.append(_bag_sizes(near, subject))
     if near.engine == "board":
         sentences.append("The board's time is that of its block RAM; the host's is that of DRAM.")
     return " ".join([*sentences, *capacity_note(layouts, machine)])
@@ -92,8 +109,9 @@ def cold_start(host: Run, machine: Machine) -> Iterator[str]:
 
 def capacity_note(layouts: Sequence[Layout], machine: Machine) -> list[str]:
     """A sentence if the tables would not fit their ranks, or else none."""
-    if (held_bytes := fullest_bytes(layouts)) <= capacity_bytes(machine):
+    if fits(layouts, machine):
         return []
+    held_bytes = fullest_bytes(layouts)
     rank_gib, stated_gib = held_bytes / machine.pool.ranks_per_unit / 2**30, machine.dram.rank_gib
     return [f"This assumes ranks of {rank_gib:,.1f} GiB, more than dram.rank_gib ({stated_gib:g})."]
 
@@ -121,8 +139,8 @@ def _under_load(host: Run, near: Run, qps: float) -> Iterator[str]:
             )
 
 
-def _bag_sizes(near: Run) -> str:
+def _bag_sizes(near: Run, subject: str) -> str:
     if (size := near.metrics["break_even_bag"]) is None:
-        return "It would not break even with these look-ups in bags of any size."
-    rows = "1 row" if size == 1 else f"{size} rows"
-    return f"It breaks even at {rows} a bag; this trace averages {near.metrics['mean_bag']:.3g}."
+        return f"{subject} would not break even with these look-ups in bags of any size."
+    rows, mean = "1 row" if size == 1 else f"{size} rows", near.metrics["mean_bag"]
+    return f"{subject} breaks even at {rows} a bag; this trace averages {mean:.3g}."

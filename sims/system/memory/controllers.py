@@ -31,7 +31,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "finish": (_U64, _POINTER, _POINTER),
     "commands": (_SIZE, _POINTER, _POINTER),
 }
-_LOG_ENTRY = np.dtype(
+LOG_ENTRY = np.dtype(
     [(name, "i8") for name in ("cycle", "command", "rank", "group", "bank", "row")]
 )
 _UNLIMITED = 2**32
@@ -165,7 +165,7 @@ class Controllers:
         """Gives each `Command` on the first channel with its cycle, if `log_commands` is on."""
         start = ctypes.c_void_p()
         count = self._library.commands(self._native, ctypes.byref(start))
-        return np.frombuffer(ctypes.string_at(start, count * _LOG_ENTRY.itemsize), _LOG_ENTRY)
+        return np.frombuffer(ctypes.string_at(start, count * LOG_ENTRY.itemsize), LOG_ENTRY)
 
     def _finish(self, bursts: int, ahead_ps: float) -> Traffic:
         machine, host, before = self._machine, self._machine.host, self._counts.copy()

@@ -46,7 +46,7 @@ def show(result: Result, args: Namespace) -> None:
             checks = _quality(run, runs[0]), quantity("verified", run.verified)
             table.add_row(f"{variant}: {role}", *costs, *checks)
         console.print(table)
-        console.print(f" {gain(result, name)}\n", style="green")
+        console.print(f" {gain(result, name)}\n", style="green", width=100)
     show_text(_provenance(result))
     show_text("`nearmem demo --out DIR` draws this; `nearmem --help` lists what else to try.")
 
@@ -63,7 +63,7 @@ def _quality(run: Run, baseline: Run) -> str:
 
 def _provenance(result: Result) -> str:
     if not (cycles := sum(run.rtl_cycles for run in result)):
-        return "These times come from the fitted model, not from RTL."
+        return "These times come from the model, not from RTL."
     return (
         f"The data passed through {cycles / 1e6:,.0f} million cycles of RTL; verified means equal "
         "to NumPy, bit for bit. DRAM, links, the host and GPU arithmetic are modelled."

@@ -5,13 +5,15 @@ import random
 
 import cocotb
 import numpy as np
-from cocotb.task import resume
+from cocotb.task import bridge, resume
 from cocotb.triggers import FallingEdge, RisingEdge
 
-from nearmem.hdl.pool.interface import Fault
+from nearmem.hdl.pool.interface import REGISTERS, Fault
+from nearmem.host_driver.blocks.registers import Registers
 from tests.cocotb.bus import CocotbBus
 from tests.cocotb.drivers.library import Program
 from tests.cocotb.serial_memory import SerialMemory
+from tests.hdl.pool import packets
 
 GAVE_UP, REFUSED = -2, -3
 SEND = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_bool)
@@ -93,3 +95,31 @@ async def the_driver_sums_a_bag_wherever_the_last_one_stopped(dut):
     assert (await summed([rows]))[0] == Fault.BAD_INDEX
     assert (await summed([]))[0] == (await summed([0], address=8))[0] == REFUSED
     assert await summed([3]) == (0, [*table[3, :dim].tolist(), 7])
+
+
+@cocotb.test(timeout_time=1, timeout_unit="ms")
+async def the_driver_takes_over_deferred_rows(dut):
+    """They reach memory when it opens the unit, and so never overwrite its own rows."""
+    memory, words, bus = SerialMemory(dut, "writes"), Words(dut), CocotbBus(dut, {}, 10_000)
+    await bus.start()
+    program = Program(bus)
+    streams = program.callback(SEND, words.send), program.callback(RECEIVE, words.receive)
+    row = np.full(packets.DIM, 5, np.float32)
+    memory.bytes.write(0, row.tobytes())
+    packet = np.frombuffer(packets.update(packets.bag(0, 0), deferring=1), "<u4").tolist()
+
+    def update():
+        for place, word in enumerate(packet, 1):
+            while not words.send(None, word, place == len(packet)):
+                pass
+        bus.advance(300 * bus.period_ps)
+        return Registers(bus, 0, REGISTERS).fields("build")["cache_kib"]
+
+    has_cache = await bridge(update)()
+    assert memory.bytes.read(0, row.nbytes) == (row if has_cache else row - 1).tobytes()
+    assert await program.call("open_unit", *streams) == 0
+    assert memory.bytes.read(0, row.nbytes) == (row - 1).tobytes()
+    memory.bytes.write(0, (2 * row).tobytes())
+    result, bag = np.zeros_like(row), np.zeros(1, np.uint32)
+    assert await program.call("sum", *streams, 0, 1, len(row), bag, 1, result) == 0
+    assert result.tobytes() == memory.bytes.read(0, row.nbytes) == (2 * row).tobytes()

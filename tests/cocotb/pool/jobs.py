@@ -5,8 +5,9 @@ import os
 
 import cocotb
 import numpy as np
+import pytest
 from cocotb.task import bridge, resume
-from cocotb.triggers import ClockCycles, RisingEdge
+from cocotb.triggers import ClockCycles, RisingEdge, Timer
 from cocotbext.axi import AxiBus, AxiSlave, AxiStreamBus, AxiStreamSink, AxiStreamSource
 from cocotbext.axi.sparse_memory import SparseMemory
 
@@ -14,6 +15,7 @@ from nearmem.hdl.pool.interface import REGISTERS, Fault, Phase, Space
 from nearmem.host_driver.blocks.pool.api import Lookup
 from nearmem.host_driver.blocks.pool.driver import PoolDriver
 from nearmem.host_driver.blocks.pool.packets import update_packet
+from nearmem.host_driver.blocks.pool.schedules import Banks
 from nearmem.host_driver.blocks.registers import Registers
 from nearmem.models.errors import DeviceError
 from tests.cocotb.bus import CocotbBus, stall_channels, stalls
@@ -25,13 +27,16 @@ MACHINE = getattr(jobs, os.environ["NEARMEM_TEST_MACHINE"])
 
 
 class Memory:
-    """An access to a burst in `unreadable` or `unwritable` is answered with SLVERR."""
+    """An access to a burst in `unreadable` or `unwritable` is answered with SLVERR. A read of
+    one in `slow` takes 100 cycles."""
 
     def __init__(self, address_bits):
         self.bytes = SparseMemory(2**address_bits)
-        self.unreadable, self.unwritable = set(), set()
+        self.unreadable, self.unwritable, self.slow = set(), set(), set()
 
     async def read(self, address, length):
+        if address / 64 in self.slow:
+            await Timer(100 * PERIOD_PS, "ps")
         if address // 64 in self.unreadable:
             raise OSError
         return self.bytes.read(address, length)
@@ -137,11 +142,83 @@ def adagrad(bench):
     jobs.check_adagrad(units, bench.rng, 3, [2, 3], weighted=True, rows=3)
 
 
+@on_bench(needs=MACHINE.pool.rowwise_adagrad)
+def a_state_comes_long_after_its_row(bench):
+    """The mean of the row's squares is then ready first, and must wait for it."""
+    bench.memory.slow = {1, 5}
+    units = bench.driver()
+    table, matrix = jobs.load(units, bench.rng, 4, 16, state_size=1)
+    jobs.run(units, job := jobs.hot_update(bench.rng, table, range(4), "rowwise-adagrad"))
+    jobs.assert_same_bits(units.read_rows(table, range(4)), jobs.updated(matrix, job))
+
+
+def with_deferred_rows(bench, rows):
+    """A driver, its table, what memory holds of that, and what the unit does."""
+    units = bench.driver()
+    table = units.allocate(0, packets.ROWS, packets.DIM)
+    loaded = bench.rng.random((table.rows, table.dim), np.float32)
+    units.write_rows(table, range(table.rows), loaded)
+    jobs.run(units, job := jobs.hot_update(bench.rng, table, rows))
+    jobs.assert_same_bits(jobs.in_memory(bench.bus, table), loaded)
+    return units, table, loaded, jobs.updated(loaded, job)
+
+
+@on_bench(needs=MACHINE.pool.cache_kib)
+def a_read_fails_in_a_deferring_update(bench):
+    """Rows 1 and 4 are pinned, and the others are not. Row 3 cannot be read."""
+    units, table, _, matrix = with_deferred_rows(bench, [1, 4])
+    bench.memory.unreadable = {6}
+    job = jobs.hot_update(bench.rng, table, range(6))
+    assert fault_of(units, job) == Fault.READ_ERROR
+    matrix[:3] = jobs.updated(matrix, job)[:3]
+    jobs.assert_same_bits(units.read_rows(table, range(table.rows)), matrix)
+
+
+@on_bench(needs=MACHINE.pool.cache_kib)
+def a_write_back_fails(bench):
+    """Only the row that could not be written is lost, and the unit agrees with memory on that."""
+    bench.memory.unwritable = {2, 3}
+    for way in "read", "look up", "take over":
+        units, table, loaded, matrix = with_deferred_rows(bench, [0, 1, 7])
+        matrix[1] = loaded[1]
+        if way == "read":
+            with pytest.raises(DeviceError, match="WRITE_ERROR"):
+                units.read_rows(table, [1])
+            assert not units.outstanding
+        elif way == "look up":  # its answer must have the length that the host expects
+            answer = bench.streams.exchange(packets.lookup(packets.bag(7)))
+            assert (len(answer), packets.status_of(answer)["fault"]) == (192, Fault.WRITE_ERROR)
+        else:  # the packet of zeros ends this one, so it is the echo that writes back
+            cut = packets.update(packets.bag(0, 5), deferring=1)[:64]
+            bench.streams.source.clear_pause_generator()
+            bench.streams.source.pause = False
+            resume(send_without_end)(bench.dut, cut, 4 * MACHINE.pool.lanes)
+            bench.wait_cycles(2)
+            units = bench.driver()
+            table = units.allocate(0, table.rows, table.dim)
+        jobs.assert_same_bits(jobs.in_memory(bench.bus, table), matrix)
+        if way != "look up":
+            job = Lookup(table, np.arange(2), np.arange(3))
+            jobs.assert_same_bits(jobs.run(units, job), matrix[:2])
+
+
+@on_bench(needs=MACHINE.pool.cache_kib)
+def a_reset_loses_deferred_rows_for_good(bench):
+    _, table, loaded, _ = with_deferred_rows(bench, [1, 2])
+    resume(reset)(bench.dut)
+    units = bench.driver()
+    units.allocate(0, table.rows, table.dim)
+    jobs.run(units, job := jobs.hot_update(bench.rng, table, [2, 3]))
+    jobs.assert_same_bits(units.read_rows(table, range(table.rows)), jobs.updated(loaded, job))
+    assert bench.registers.read("write_bursts") == 4  # and none for a line left from power-up
+
+
 def behind_a_serial_memory(bench):
     units = bench.driver()
     jobs.check_update(units, bench.rng, 64, [8, 8], rows=12)
     if "rowwise-adagrad" in units.optimizers:
-        jobs.check_adagrad(units, bench.rng, 64, [8, 8], rows=12)
+        # It spills gradients, and defers some rows while it writes others.
+        jobs.check_adagrad(units, bench.rng, 64, [3] * 5, rows=8, deferred_rows=3)
     assert bench.axi.contests
 
 
@@ -179,7 +256,7 @@ def a_driver_is_killed_within_a_packet(bench):
     for cut_bytes in sorted({beat_bytes, 64, 64 + beat_bytes, 192, 192 + beat_bytes, 256}):
         table, matrix = jobs.load(units, bench.rng, 12, 16)
         job = jobs.update(bench.rng, table, [12, 12])
-        packet = update_packet(job, 1, table.rows * 64, flush=True).tobytes()
+        packet = update_packet(job, 1, table.rows * 64, Banks.of(MACHINE), flush=True).tobytes()
         assert cut_bytes < len(packet)
         resume(send_without_end)(bench.dut, packet[:cut_bytes], beat_bytes)
         bench.wait_cycles(2)
@@ -225,7 +302,12 @@ def adagrad_writes_nothing_after_a_fault(bench):
 def bad_commands(bench):
     units, cases = bench.driver(), packets.cases(bench.machine.pool.address_bits)
     table = units.allocate(0, packets.ROWS, packets.DIM)
-    for name in ("unknown format", "update past the table", "too few gradients"):
+    for name in (
+        "unknown format",
+        "update past the table",
+        "too few gradients",
+        "table of half a row",
+    ):
         packets.check(cases[name], units, table, bench.streams.exchange)
 
 
@@ -342,18 +424,19 @@ def wait_until_blocked(bench):
     assert not bench.dut.idle.value
 
 
+async def reset(dut):
+    dut.rst.value = 1
+    await ClockCycles(dut.clk, 1)
+    dut.rst.value = 0
+    await ClockCycles(dut.clk, 2)
+
+
 @on_bench(stall_chance=0)
 def a_reset_drops_the_job_in_hand(bench):
-    async def reset():
-        bench.dut.rst.value = 1
-        await ClockCycles(bench.dut.clk, 1)
-        bench.dut.rst.value = 0
-        await ClockCycles(bench.dut.clk, 2)
-
     units = bench.driver()
     table, _ = jobs.load(units, bench.rng, 9, 20, jobs.RowFormat.INT8)
     units.submit(Lookup(*jobs.bags(bench.rng, table, [1, 2] * 8)))
     resume(rising_edge)(bench.dut.result_tvalid)
-    resume(reset)()
+    resume(reset)(bench.dut)
     assert bench.dut.idle.value and not any(bench.registers.counters().values())
     jobs.check_update(bench.driver(), bench.rng, 20, [2, 1], rows=2)

@@ -13,7 +13,7 @@ ODD = {"reads_in_flight": 77, "command_bursts": 19, "result_bursts": 23, "addres
 
 
 def with_lanes(lanes, sizes):
-    changes = {f"pool.{key}": value for key, value in {"lanes": lanes, **sizes}.items()} | EXTRAS
+    changes = EXTRAS | {f"pool.{key}": value for key, value in {"lanes": lanes, **sizes}.items()}
     return pytest.param(load_machine(DEFAULT, changes), id=f"{lanes} lanes", marks=pytest.mark.full)
 
 
@@ -23,8 +23,9 @@ def with_lanes(lanes, sizes):
         pytest.param(COMPLETE, id="complete"),
         pytest.param(DEFAULT, id="default"),
         with_lanes(2, LEAST),
-        with_lanes(8, ODD),
-        with_lanes(16, LEAST),
+        with_lanes(4, {"cache_kib": 1, "gradient_kib": 0, "rowwise_adagrad": False}),
+        with_lanes(8, ODD | {"cache_kib": 16, "gradient_kib": 8}),
+        with_lanes(16, LEAST | {"cache_kib": 1}),
     ]
 )
 def machine(request):
@@ -35,6 +36,12 @@ def machine(request):
 def units(machine):
     with closing(open_bus(machine, 1)) as bus:
         yield PoolDriver(bus, machine)
+
+
+@pytest.fixture
+def complete():
+    with closing(open_bus(COMPLETE, 1)) as bus:
+        yield PoolDriver(bus, COMPLETE)
 
 
 @pytest.fixture

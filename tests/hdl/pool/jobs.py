@@ -2,14 +2,17 @@
 
 import numpy as np
 
-from nearmem.hdl.pool.interface import RowFormat
+from nearmem.hdl.pool.interface import RowFormat, Space
 from nearmem.host_driver.blocks.pool.api import Lookup, Update
+from nearmem.host_driver.blocks.pool.packets import loaded_rows
 from nearmem.models.machine import load_machine
 from nearmem.models.reference.pool.unit import UPDATE_RULES, pool
 
 DEFAULT, SMALL = load_machine("recnmp"), load_machine("fpga")
-EXTRAS = {"pool.rowwise_adagrad": True, "pool.cache_kib": 2}
+EXTRAS = {"pool.rowwise_adagrad": True, "pool.cache_kib": 2, "pool.gradient_kib": 1}
 COMPLETE = load_machine("fpga", EXTRAS)  # small, but with every optional part
+# A beat is a whole burst, and the cache takes several cycles to empty.
+WIDE = load_machine(DEFAULT, EXTRAS | {"pool.cache_kib": 16})
 # Format, mode, and whether there are weights.
 LOOKUPS = [
     *((form, "sum", weighted) for form in RowFormat for weighted in (False, True)),
@@ -49,13 +52,33 @@ def bags(rng, table, lengths, weighted=False):
     return table, rng.integers(table.rows, size=offsets[-1]), offsets, weights
 
 
-def update(rng, table, lengths, weighted=False, optimizer="sgd"):
+def update(rng, table, lengths, weighted=False, optimizer="sgd", deferred_rows=0):
     # One NaN would spoil a whole row under AdaGrad, and so hide everything else.
     odd_share = 0.01 if optimizer == "sgd" else 0.05 / table.dim
     step = {"gradients": values(rng, (len(lengths), table.dim), odd_share=odd_share)}
-    return Update(
-        *bags(rng, table, lengths, weighted), **step, learning_rate=0.3, optimizer=optimizer
-    )
+    step |= {"learning_rate": 0.3, "optimizer": optimizer, "deferred_rows": deferred_rows}
+    return Update(*bags(rng, table, lengths, weighted), **step)
+
+
+def hot_update(rng, table, rows, optimizer="sgd"):
+    """Uses each of these rows twice, and defers them all."""
+    step = {"gradients": rng.random((2, table.dim), np.float32), "learning_rate": 0.3}
+    step |= {"optimizer": optimizer, "deferred_rows": len(rows)}
+    return Update(table, np.tile(rows, 2), np.arange(3) * len(rows), **step)
+
+
+def in_memory(bus, table):
+    """The table as someone who goes past the unit and its driver finds it."""
+    addresses = table.address + np.arange(table.rows) * table.stride_bytes
+    stored = bus.read_rows(table.unit, Space.MEMORY, addresses, table.stride_bytes)
+    return loaded_rows(table, stored)
+
+
+def counted(units, job):
+    """How much each counter rises during a job."""
+    before = units.counters(0)
+    run(units, job)
+    return {name: count - before[name] for name, count in units.counters(0).items()}
 
 
 def run(units, job):
@@ -91,12 +114,12 @@ def check_lookup(units, rng, dim, lengths, kind=LOOKUPS[0], rows=40):
     assert_same_bits(run(units, job), pooled(matrix, job))
 
 
-def check_update(units, rng, dim, lengths, weighted=False, rows=40, optimizer="sgd", state_size=0):
+def check_update(units, rng, dim, lengths, weighted=False, rows=40, state_size=0, **options):
     """A look-up is queued right behind the update, and the next table must stay as it is."""
     (table, matrix), (neighbour, guard) = (
         load(units, rng, count, dim, state_size=state_size) for count in (rows, 1)
     )
-    job = update(rng, table, lengths, weighted, optimizer)
+    job = update(rng, table, lengths, weighted, **options)
     after, lookup = updated(matrix, job), Lookup(table, job.indices[::-1], job.offsets)
     tickets, completions = [units.submit(job), units.submit(lookup)], []
     while len(completions) < 2:
@@ -107,12 +130,14 @@ def check_update(units, rng, dim, lengths, weighted=False, rows=40, optimizer="s
     assert_same_bits(units.read_rows(neighbour, [0]), guard)
 
 
-def check_adagrad(units, rng, dim, lengths, weighted=False, rows=40):
-    check_update(units, rng, dim, lengths, weighted, rows, "rowwise-adagrad", state_size=1)
+def check_adagrad(units, rng, dim, lengths, weighted=False, rows=40, **options):
+    options |= {"optimizer": "rowwise-adagrad", "state_size": 1}
+    check_update(units, rng, dim, lengths, weighted, rows, **options)
 
 
 def check_mix(units, rng, turns, mishap=None):
     """Look-ups, updates and the host's writes in random order, on a few rows that they share.
+    Most updates defer rows, and some have more gradients than the buffer of COMPLETE holds.
 
     `mishap(table)`, if given, runs a job that fails and changes no row.
     """
@@ -120,13 +145,15 @@ def check_mix(units, rng, turns, mishap=None):
     for _ in range(turns):
         table, matrix = loaded[rng.integers(len(loaded))]
         lengths, weighted = rng.integers(4, size=rng.integers(1, 4)), rng.random() < 0.3
-        match rng.choice(["look up", "update", "write", "fail"], p=[0.5, 0.25, 0.12, 0.13]):
+        match rng.choice(["look up", "update", "write", "fail"], p=[0.42, 0.38, 0.1, 0.1]):
             case "look up":
                 bypass = rng.random(lengths.sum()) < 0.2 if rng.random() < 0.5 else None
                 job = Lookup(*bags(rng, table, lengths, weighted), bypass=bypass)
                 assert_same_bits(run(units, job), pooled(matrix, job))
             case "update":
-                job = update(rng, table, lengths, weighted, rng.choice(units.optimizers))
+                lengths = np.append(lengths, [1] * rng.choice([2, 2, 9]))
+                optimizer, deferred_rows = rng.choice(units.optimizers), rng.choice([0, 2, 9, 9])
+                job = update(rng, table, lengths, weighted, optimizer, deferred_rows)
                 run(units, job)
                 matrix[:] = updated(matrix, job)
             case "write":

@@ -97,6 +97,10 @@ def cases(address_bits):
         "update past the table": Case(
             update(bag(0, 2) + bag(0, ROWS) + bag(0, 3)), Fault.BAD_INDEX, 3, (2,)
         ),
+        # A bad row is read from the table's start, which here runs on into the gradients.
+        "table of half a row": Case(
+            update(bag(0, 0) * 3, table_address=15, table_size=1, window=1), Fault.BAD_INDEX, 1
+        ),
         "gradient that was not sent": Case(update(bag(0, 1, 2) + bag(0, 3)), Fault.BAD_INDEX, 1),
         "row with no gradient": Case(update(bag(0, 4) + bag(5)), Fault.BAD_BAGS, 2, (4,)),
         "bag left open": Case(lookup([closed, still_open]), Fault.BAD_BAGS, 2),

@@ -36,6 +36,7 @@ def test_a_fault_has_an_interrupt_of_its_own(units, machine):
     assert registers.fields("build") == machine.pool.model_dump(
         include={"lanes", "address_bits", "rowwise_adagrad", "cache_kib"}
     )
+    assert registers.read("gradient_kib") == machine.pool.gradient_kib
 
 
 def test_the_driver_names_a_fault_and_goes_on(units, rng):
@@ -77,6 +78,7 @@ def test_the_driver_refuses_what_a_unit_cannot_do(units):
         "have only sgd and rowwise-adagrad": lambda: units.submit(
             Update(table, *one, **step, optimizer="adam")
         ),
+        "deferred_rows is -1": lambda: Update(table, *one, **step, deferred_rows=-1),
         "bypass of shape": lambda: Lookup(table, *one, bypass=np.ones(2, bool)),
         "rows of float64": lambda: units.write_rows(table, [0], np.zeros((1, 2))),
         "not allocated": lambda: units.submit(Lookup(dataclasses.replace(table, rows=9), *one)),

@@ -82,7 +82,7 @@ def test_look_ups_and_sgd_pass_over_the_state(units, rng, state_size):
 
 def bursts_used(units):
     counted = units.counters(0)
-    return counted["read_bursts"] + counted.get("cache_hits", 0)
+    return counted["read_bursts"] + counted.get("cache_hits", 0) + counted.get("gradient_reads", 0)
 
 
 def test_counters(units, machine, rng):
@@ -104,4 +104,5 @@ def test_counters(units, machine, rng):
     jobs.run(units, job)
     rows = len(set(job.indices))
     assert bursts_used(units) == 200 + 2 * (8 + rows)
-    assert units.counters(0)["write_bursts"] == 2 * (2 + rows)
+    counted = units.counters(0)
+    assert counted["write_bursts"] + counted.get("gradient_writes", 0) == 2 * (2 + rows)

@@ -23,7 +23,7 @@ def busy_driver(bus, rng):
         table, _ = jobs.load(units, rng, 40, 20, unit=unit, state_size=1)
         for optimizer in units.optimizers:
             units.submit(Lookup(*jobs.bags(rng, table, [1] * 100)))
-            units.submit(jobs.update(rng, table, [3] * 30, optimizer=optimizer))
+            units.submit(jobs.update(rng, table, [3] * 30, optimizer=optimizer, deferred_rows=9))
     return units
 
 
@@ -35,6 +35,20 @@ def test_a_new_driver_sees_nothing_of_the_old_jobs(rng):
             units = PoolDriver(bus, jobs.COMPLETE)
             jobs.check_update(units, rng, 20, [3, 0, 9])
             jobs.check_lookup(units, rng, 20, [3, 0, 9])
+
+
+@pytest.mark.parametrize("life_ns", [0, 500, 5000])
+def test_a_new_driver_finds_deferred_rows_in_memory_and_may_replace_them(complete, rng, life_ns):
+    """The old driver's second update has been queued, so it runs to its end."""
+    table, matrix = jobs.load(complete, rng, 12, 20)
+    first, second = (jobs.hot_update(rng, table, rows) for rows in ([0, 5, 11], [5, 6]))
+    jobs.run(complete, first)
+    complete.submit(second)
+    complete.advance(life_ns * 1000)
+    units = PoolDriver(complete.bus, jobs.COMPLETE)
+    expected = jobs.updated(jobs.updated(matrix, first), second)
+    jobs.assert_same_bits(jobs.in_memory(units.bus, table), expected)
+    jobs.check_update(units, rng, 20, [1], rows=12)
 
 
 @pytest.mark.parametrize("waits", range(4))

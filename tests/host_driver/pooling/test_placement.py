@@ -2,8 +2,9 @@ import pytest
 
 from nearmem import InputError
 from nearmem.host_driver.data import read_trace
+from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Layout, Shape
-from nearmem.host_driver.pooling.placement import Demand, capacity_bytes, fullest_bytes, place
+from nearmem.host_driver.pooling.placement import capacity_bytes, fullest_bytes, place
 from tests import recnmp
 
 
@@ -14,7 +15,7 @@ def placed(trace, placement="auto", *, dim=16, units=8, training=False, machine=
 
 
 def test_equal_tables_get_a_unit_each():
-    layouts = placed("zipf:tables=8,bag=20")
+    layouts = placed("zipf:alpha=0,tables=8,bag=20,bags=4096")
     assert sorted(layout.units for layout in layouts) == [(unit,) for unit in range(8)]
 
 

@@ -15,7 +15,16 @@ def test_the_server_is_eight_ddr5_channels_and_256_gib():
     server = load_machine("server")
     assert server.dram.peak_gb_per_s == pytest.approx(8 * 38.4)
     assert server.ranks * server.dram.rank_gib == 256
-    assert 1e6 / server.pool.clock_mhz == pytest.approx(server.dram.burst_ps)
+    assert 3e6 / server.pool.clock_mhz == pytest.approx(server.dram.burst_ps)
+
+
+def test_two_modules_a_channel_hold_twice_as_much_and_no_timing_is_shorter():
+    one, two = (load_machine(name) for name in ("server", "server-2dpc"))
+    assert two.dram.peak_gb_per_s == pytest.approx(8 * 35.2)
+    assert (two.ranks * two.dram.rank_gib, two.host, two.pool) == (512, one.host, one.pool)
+    for key in (key for key in type(one.dram).model_fields if key[:2] in ("t_", "cl", "cw")):
+        ours_ps, theirs_ps = (getattr(each.dram, key) * each.dram.cycle_ps for each in (two, one))
+        assert ours_ps <= theirs_ps if key == "t_refi" else ours_ps >= theirs_ps - 1, key
 
 
 def test_presets_and_files_combine_and_the_last_wins(tmp_path):

@@ -53,7 +53,7 @@ def test_a_queue_magnifies_the_error_near_saturation():
 
 
 def test_few_requests_leave_p99_less_sure_than_many():
-    job = {"dim": 32, "batch": 4, "qps": 1e5, "timing_only": True, **QUICK}
+    job = {"dim": 32, "batch": 4, "qps": 1e5, "timing_only": True, "placement": "table", **QUICK}
     few, many = (
         nearmem.compare_pooling(f"zipf:alpha=0,tables=2,bags={bags},bag=20", **job)["host"]
         for bags in (64, 2048)

@@ -76,7 +76,7 @@ OPTIMIZERS = st.sampled_from(["sgd", "rowwise-adagrad", "adagrad"])
     ENGINES,
     ALPHAS,
     BAGS,
-    st.sampled_from(["auto", "table", "row", "column", "hybrid"]),
+    st.sampled_from(["auto", "units", "table", "row", "column", "hybrid"]),
     st.one_of(
         st.fixed_dictionaries({"train": st.just(True), "optimizer": OPTIMIZERS}),
         st.fixed_dictionaries({"qps": st.sampled_from([None, 1e4, 1e9])}),

@@ -93,7 +93,8 @@ def test_the_threads_take_urgent_work_first_and_fill_the_gaps_with_the_rest():
 
 
 def timed(trace, keys=(), **options):
-    return compare_pooling(trace, machine=dict(keys), engine="model", timing_only=True, **options)
+    options = {"placement": "units", "engine": "model", "timing_only": True} | options
+    return compare_pooling(trace, machine=dict(keys), **options)
 
 
 def test_the_server_moves_what_the_real_one_does():

@@ -95,6 +95,7 @@ SMALL_CACHE = {"machine": recnmp({"host.cache_mb": 4}), "engine": "model"}
 @pytest.mark.parametrize("law", ["alpha=0,rows=4000", "alpha=1,rows=1e6"])
 def test_short_and_long_traces_of_one_distribution_give_the_same_ratio(law, train):
     options = {"batch": 16, "dim": 32, "train": train, "timing_only": True, **SMALL_CACHE}
+    options["placement"] = "table"
     short, long = (
         nearmem.compare_pooling(f"zipf:{law},tables=4,bag=40,bags={bags}", **options)
         for bags in (256, 2048)

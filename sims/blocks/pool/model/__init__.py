@@ -1,1 +1,1 @@
-"""The pooling units without RTL: values from NumPy, and time from fitted formulas."""
+"""The pooling units without RTL: values from NumPy, and time from formulas."""

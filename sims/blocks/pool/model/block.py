@@ -1,4 +1,4 @@
-"""The pooling units without RTL: values from NumPy, time from fitted formulas."""
+"""The pooling units without RTL: values from NumPy, time from formulas."""
 
 import math
 from collections import Counter
@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nearmem.hdl.pool.interface import ways
 from nearmem.host_driver.blocks.pool.api import Job, Lookup, PoolUnits, UnitTable
+from nearmem.host_driver.blocks.pool.timing import UnitTimer
 from nearmem.models.machine import Machine
 from nearmem.models.machine.dram import BURST_BYTES
 from nearmem.models.reference.pool.unit import UPDATE_RULES, pool, uses_by_row
 from nearmem.models.tables import ArrayRows, RowSource, SparseTable
-from nearmem.models.timing.pool.cache import CacheTags
-from nearmem.models.timing.pool.costs import CacheUse, Phase, Traffic
-from nearmem.models.timing.pool.pattern import Geometry
+from nearmem.models.timing.pool.estimates import channel_ps, latency_ps
 from nearmem.models.units import PS_PER_US, period_ps
-from nearmem.sims.blocks.pool.model import cache
-from nearmem.sims.blocks.pool.model.fit import Fit, geometry_of
 from nearmem.sims.blocks.pool.model.flows import Flow
 
 _CHECKED_BATCH_US = 15
@@ -31,18 +29,13 @@ class ModelPool(PoolUnits):
 
     def __init__(self, machine: Machine, ranks: int, *, values: bool = True) -> None:
         super().__init__(machine.pool, machine.dram.units(ranks, machine.pool.ranks_per_unit))
-        self._fit = Fit(machine)
         self._machine, self._has_values = machine, values
-        self._flow = Flow(
-            self.units, machine.dram.channels, machine.pool.command_bursts * machine.cxl.burst_ps
-        )
-        self._tags = [CacheTags(machine.pool.cache_lines) for _ in range(self.units)]
-        self._geometries: dict[UnitTable, Geometry] = {}
+        self._flow, self._latency_ps = Flow(machine, self.units), round(latency_ps(machine))
+        self._timers = [UnitTimer(machine) for _ in range(self.units)]
         self._now_ps = self._jobs = self._traffic_bytes = 0
         self._contents: dict[UnitTable, SparseTable | NDArray[Any]] = {}
         self._uses = Counter[UnitTable]()
-        self._running: dict[int, tuple[NDArray[np.float32] | None, int]] = {}
-        self._counters = [Counter[str]() for _ in range(self.units)]
+        self._running: dict[int, tuple[int, NDArray[np.float32] | None, int]] = {}
 
     @property
     def now_ps(self) -> int:
@@ -56,37 +49,21 @@ class ModelPool(PoolUnits):
         table.check_rows(rows := np.asarray(rows, np.int64))
         self._content(table)[rows] = values
 
-    def read_rows(self, table: UnitTable, rows: ArrayLike) -> NDArray[Any]:
+    def _read_rows(self, table: UnitTable, rows: ArrayLike) -> NDArray[Any]:
         table.check_rows(rows := np.asarray(rows, np.int64))
         return self._content(table)[rows]
 
-    def submit(self, job: Job) -> int:
-        self._check(job)
-        table, ticket = job.table, self._new_ticket()
-        self.on_start(ticket, job)
-        if table not in self._geometries:
-            self._geometries[table] = geometry_of(self._machine, table)
-        costs, traffic = self._fit.costs(job), Traffic(job.command_bytes, job.result_bytes)
-        flushing, use = self._use_cache(job)
-        cost = costs.of(self._geometries[table], job.indices, job.lengths, traffic, use)
-        self._counters[table.unit].update(cost.counters)
-        self._jobs, self._traffic_bytes = self._jobs + 1, self._traffic_bytes + sum(traffic)
-        self._flow.add(table.unit, ticket, flushing + cost.phases)
-        self._running[ticket] = self._compute(job), round(costs.latency_ps)
-        return ticket
-
-    def _use_cache(self, job: Job) -> tuple[list[Phase], CacheUse | None]:
-        """Returns the phase in which the cache is emptied, if it must be, and what it then does."""
-        config, unit, flushing = self._machine.pool, job.table.unit, []
-        if not config.cache_kib:
-            return [], None
-        tags = self._tags[unit]
-        if self._must_flush(unit):
-            tags.flush()
-            flushing.append(Phase(config.cache_lines * period_ps(config.clock_mhz)))
-        if isinstance(job, Lookup):
-            return flushing, cache.look_up(tags, job)
-        return flushing, cache.update(tags, job, self._gradient_area(unit, job.gradient_bytes))
+    def _start(self, ticket: int, job: Job, gradient_address: int, *, flush: bool) -> None:
+        unit = job.table.unit
+        self._jobs += 1
+        self._traffic_bytes += job.command_bytes + job.result_bytes
+        time = self._timers[unit].time(job, gradient_address, flush=flush)
+        self._flow.add(unit, ticket, time)
+        # The bags that close in the last turn cross the channel when the unit has gone on.
+        last_bytes = min(ways(job.table.dim) * job.table.pooled_bytes, job.result_bytes)
+        turn_ps = time.working.unit_ps * ways(job.table.dim) / max(len(job.indices), 1)
+        late_ps = max(channel_ps(self._machine, 0, last_bytes) - turn_ps, 0)
+        self._running[ticket] = unit, self._compute(job), self._latency_ps + round(late_ps)
 
     def advance(self, duration_ps: int) -> None:
         end_ps = self._now_ps + duration_ps
@@ -95,7 +72,7 @@ class ModelPool(PoolUnits):
 
     def counters(self, unit: int) -> dict[str, int]:
         busy_cycles = self._flow.busy_ps[unit] / period_ps(self._machine.pool.clock_mhz)
-        return {**self._counters[unit], "busy_cycles": round(busy_cycles)}
+        return {**self._timers[unit].counters, "busy_cycles": round(busy_cycles)}
 
     def remarks(self) -> list[str]:
         flow, config = self._flow, self._machine.pool
@@ -121,12 +98,13 @@ class ModelPool(PoolUnits):
         ended = self._flow.step(math.inf if deadline_ps is None else deadline_ps)
         self._now_ps = int(self._flow.now_ps)
         for ticket in ended:
-            values, latency_ps = self._running.pop(ticket)
+            unit, values, latency_ps = self._running.pop(ticket)
+            self._end(unit, ticket)
             self._complete(ticket, values, self._now_ps + latency_ps)
 
     def _compute(self, job: Job) -> NDArray[np.float32] | None:
         """A unit runs its jobs in order, so their values can be had as they are submitted."""
-        if not self._has_values:
+        if not self._has_values or not (isinstance(job, Lookup) or len(job.indices)):
             return None
         content = self._content(job.table, len(job.indices))
         if isinstance(job, Lookup):

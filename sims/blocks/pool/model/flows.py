@@ -5,97 +5,116 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nearmem.models.timing.pool.costs import Phase
+from nearmem.host_driver.blocks.pool.timing import JobTime, Phase
+from nearmem.models.machine import Machine
+from nearmem.models.machine.dram import BURST_BYTES
+from nearmem.models.timing.pool.estimates import channel_ps
 
 
-@dataclass
-class _QueuedPhase:
-    phase: Phase
-    ticket: int | None
-    """Set on a job's last phase."""
-    left: float = 1.0
+@dataclass(slots=True)
+class _Queued:
+    """What is left of a phase."""
+
+    unit_ps: float
+    down_bytes: float
+    up_bytes: float
+    ticket: int
+    is_receiving: bool
+    length_ps: float = math.inf
+    """How long the rest would take at its present share."""
 
 
 class Flow:
-    """Each unit works through its phases in order. Those on a channel share it evenly, except
-    that none takes more than it can use; a phase that gets less slows down in proportion.
-    Each direction of a CXL link is shared in the same way, by the units of all channels."""
+    """Each unit works through its phases in order. Those on a channel share it evenly, except that
+    none takes more than it can use, and that gradients go to one unit after another. A phase that
+    gets less slows down in proportion. Each direction of a CXL link is shared in the same way, by
+    the units of all channels."""
 
-    def __init__(self, units: int, channels: int, buffer_ps: float = 0) -> None:
-        """`buffer_ps` is the link's time to fill a command buffer, or 0 if there is no link."""
+    def __init__(self, machine: Machine, units: int) -> None:
         self.now_ps = 0.0
         self.busy_ps = [0.0] * units
         self.starved_ps = 0.0
         """How much of all the units' busy time went to waiting for a channel or the link."""
         self.active_ps, self.stretches = 0.0, 0
         """The time in which any unit was busy, and the number of unbroken stretches in it."""
-        self._queues: list[deque[_QueuedPhase]] = [deque() for _ in range(units)]
-        self._channels, self._buffer_ps = channels, buffer_ps
-        self._known_ps: dict[int, float] | None = None  # the lengths, until a phase comes or goes
+        self._queues = [deque[_Queued]() for _ in range(units)]
+        self._channels, self._link_ps = machine.dram.channels, machine.cxl.busy_ps(1, 0)
+        self._down_ps, self._up_ps = channel_ps(machine, 1, 0), channel_ps(machine, 0, 1)
+        self._buffer_bytes = machine.pool.command_bursts * BURST_BYTES
+        self._changed = set[int]()  # the channels on which a phase has come or gone
 
-    def add(self, unit: int, ticket: int, phases: Sequence[Phase]) -> None:
+    def add(self, unit: int, ticket: int, job: JobTime) -> None:
         self.stretches += not any(self._queues)
-        queue, queued = self._queues[unit], [_QueuedPhase(phase, None) for phase in phases]
-        if self._buffer_ps and queue and queue[-1].left == 1:
-            self._send_early(queue[-1], queued[0])
-        queued[-1].ticket = ticket
-        queue.extend(queued)
-        self._known_ps = None
+        queue, phases = self._queues[unit], [_Queued(*job.working, ticket, is_receiving=False)]
+        if job.receiving != Phase(0):
+            phases.insert(0, _Queued(*job.receiving, ticket, is_receiving=True))
+        if queue:
+            self._send_early(queue[-1], phases[0])
+        queue.extend(phases)
+        self._changed.add(unit % self._channels)
 
-    def _send_early(self, earlier: _QueuedPhase, later: _QueuedPhase) -> None:
-        """A job's start fills the command buffer while the link carries the last job's results."""
-        down_ps, up_ps = earlier.phase.link_ps
-        later_down_ps, later_up_ps = later.phase.link_ps
-        moved_ps = min(later_down_ps, self._buffer_ps, max(up_ps - down_ps, 0))
-        earlier.phase = earlier.phase._replace(link_ps=(down_ps + moved_ps, up_ps))
-        later.phase = later.phase._replace(link_ps=(later_down_ps - moved_ps, later_up_ps))
+    def _send_early(self, earlier: _Queued, later: _Queued) -> None:
+        """A job's start fills the command buffer in time that the last job leaves unused."""
+        used_ps = earlier.down_bytes * self._down_ps + earlier.up_bytes * self._up_ps
+        spare_bytes = max(earlier.unit_ps - used_ps, 0) / self._down_ps
+        if self._link_ps:
+            spare_bytes = (
+                max(earlier.unit_ps / self._link_ps, earlier.up_bytes) - earlier.down_bytes
+            )
+        moved_bytes = max(min(later.down_bytes, self._buffer_bytes, spare_bytes), 0)
+        earlier.down_bytes += moved_bytes
+        later.down_bytes -= moved_bytes
 
     def step(self, end_ps: float) -> list[int]:
         """Runs to the end of the next phase, or to `end_ps`. Returns the jobs that ended."""
-        lengths_ps = self._known_ps = (
-            self._lengths_ps() if self._known_ps is None else self._known_ps
+        heads = [(unit, queue[0]) for unit, queue in enumerate(self._queues) if queue]
+        if self._changed:
+            self._plan([own for _, own in heads])
+        step_ps = min(
+            min((own.length_ps for _, own in heads), default=math.inf), end_ps - self.now_ps
         )
-        ends = (self._queues[unit][0].left * length for unit, length in lengths_ps.items())
-        step_ps = min(min(ends, default=math.inf), end_ps - self.now_ps)
         self.now_ps = end_ps if step_ps == end_ps - self.now_ps else self.now_ps + step_ps
-        self.active_ps += step_ps if lengths_ps else 0
+        self.active_ps += step_ps if heads else 0
         ended = []
-        for unit, length_ps in lengths_ps.items():
-            work = self._queues[unit][0]
+        for unit, own in heads:
             self.busy_ps[unit] += step_ps
-            self.starved_ps += step_ps * (1 - work.phase.unit_ps / length_ps)
-            if work.left * length_ps > step_ps + 1:
-                work.left -= step_ps / length_ps
+            self.starved_ps += step_ps * (1 - own.unit_ps / own.length_ps)
+            if own.length_ps > step_ps + 1:
+                left = 1 - step_ps / own.length_ps
+                own.unit_ps *= left
+                own.down_bytes *= left
+                own.up_bytes *= left
+                own.length_ps -= step_ps
                 continue
-            self._known_ps = None
-            if (ticket := self._queues[unit].popleft().ticket) is not None:
-                ended.append(ticket)
+            self._changed.add(unit % self._channels)
+            if not self._queues[unit].popleft().is_receiving:
+                ended.append(own.ticket)
         return ended
 
-    def _lengths_ps(self) -> dict[int, float]:
-        """For each busy unit, how long the whole of its phase would take at its present share."""
-        lengths_ps: dict[int, float] = {}
-        for channel in range(self._channels):
-            units = range(channel, len(self._queues), self._channels)
-            phases = {unit: self._queues[unit][0].phase for unit in units if self._queues[unit]}
-            lengths_ps |= _shared({unit: phase[:2] for unit, phase in phases.items()})
-        for direction in range(2 if self._buffer_ps else 0):
-            lengths_ps = _shared(
-                {
-                    unit: (length_ps, self._queues[unit][0].phase.link_ps[direction])
-                    for unit, length_ps in lengths_ps.items()
-                }
-            )
-        return lengths_ps
+    def _plan(self, heads: Sequence[_Queued]) -> None:
+        for channel in range(self._channels) if self._link_ps else self._changed:
+            own = [queue[0] for queue in self._queues[channel :: self._channels] if queue]
+            for each in own:
+                each.length_ps = each.unit_ps
+            _share(own, self._down_ps, self._up_ps)
+        if self._link_ps:
+            _share(heads, self._link_ps, 0)
+            _share(heads, 0, self._link_ps)
+        self._changed.clear()
 
 
-def _shared(demands: dict[int, tuple[float, float]]) -> dict[int, float]:
-    """How long each unit takes when all share one resource, given its time otherwise and the time
-    for which it needs the resource."""
-    lengths_ps, spare = {}, 1.0
-    by_appetite = sorted(demands.items(), key=lambda each: each[1][1] / each[1][0])
-    for position, (unit, (alone_ps, needed_ps)) in enumerate(by_appetite):
-        share = spare / (len(demands) - position)
-        lengths_ps[unit] = max(alone_ps, needed_ps / share)
-        spare -= needed_ps / lengths_ps[unit]
-    return lengths_ps
+def _share(phases: Sequence[_Queued], down_ps: float, up_ps: float) -> None:
+    """Lengthens the phases so that they fit one resource, which takes so long over a byte."""
+
+    def needed_ps(phase: _Queued) -> float:
+        return phase.down_bytes * down_ps + phase.up_bytes * up_ps
+
+    working = [each for each in phases if not each.is_receiving]
+    working.sort(key=lambda each: needed_ps(each) / each.length_ps)
+    receiving = sorted((each for each in phases if each.is_receiving), key=lambda each: each.ticket)
+    spare, rivals = 1.0, len(working) + bool(receiving and down_ps)
+    for place, phase in enumerate([*working, *receiving]):
+        if need_ps := needed_ps(phase):
+            share = max(spare / max(rivals - place, 1), 1e-9)
+            phase.length_ps = max(phase.length_ps, need_ps / share)
+            spare -= need_ps / phase.length_ps

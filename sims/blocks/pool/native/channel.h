@@ -5,6 +5,7 @@
 #pragma once
 
 #include <deque>
+#include <tuple>
 
 #include "rank.h"
 
@@ -31,9 +32,10 @@ class StreamPort {
  public:
   Slots commands, results;
 
-  void send(const uint8_t *packet, size_t bytes) {
+  void send(const uint8_t *packet, size_t bytes, uint64_t number) {
     if (!bytes || bytes % BURST_BYTES) throw std::runtime_error("a command packet must be whole 64 B bursts");
     packets_.emplace_back(packet, packet + bytes), queued_bursts_ += bytes / BURST_BYTES;
+    ends_.emplace_back(queued_bursts_, number);
   }
 
   void receive(uint8_t *to, size_t bytes) {
@@ -44,6 +46,11 @@ class StreamPort {
 
   bool has_ungranted_commands() const { return commands.granted < queued_bursts_; }
   uint64_t commands_wanted() const { return std::min(commands.limit, queued_bursts_) - commands.granted; }
+  // The least goes first: a unit that is about to run dry, and then the one with the oldest packet.
+  std::tuple<bool, bool, uint64_t> urgency() {
+    while (!ends_.empty() && ends_.front().first <= commands.granted) ends_.pop_front();
+    return {!commands_wanted(), most_room_ - room_ >= LOW_BURSTS, ends_.empty() ? NEVER : ends_.front().second};
+  }
   uint64_t results_wanted() const { return results.limit - results.granted; }
 
   void drive(Rtl &rtl, uint64_t cycle) {
@@ -55,7 +62,8 @@ class StreamPort {
   }
 
   bool sample(Rtl &rtl) {
-    commands.limit = std::max(commands.limit, commands.bursts() + rtl.command_room());
+    most_room_ = std::max(most_room_, room_ = rtl.command_room());
+    commands.limit = std::max(commands.limit, commands.bursts() + room_);
     results.limit = std::max(results.limit, results.bursts() + rtl.result_level());
     bool command = command_valid_ && rtl.command_tready(), result = result_ready_ && rtl.result_tvalid();
     if (command) {
@@ -71,9 +79,12 @@ class StreamPort {
   }
 
  private:
+  static constexpr uint64_t LOW_BURSTS = 8;
+
   std::deque<std::vector<uint8_t>> packets_;
+  std::deque<std::pair<uint64_t, uint64_t>> ends_;  // of each packet: the bursts so far, and its number
   std::vector<uint8_t> received_;
-  uint64_t queued_bursts_ = 0;
+  uint64_t queued_bursts_ = 0, room_ = 0, most_room_ = 0;
   size_t sent_ = 0, taken_ = 0;
   bool command_valid_ = false, result_ready_ = false;
 };
@@ -96,8 +107,9 @@ class ExpanderLink {
   double burst_ps_, one_way_ps_, free_ps_[2] = {};
 };
 
-// Serves the streams in turn. The data bus rests for tRTRS whenever it passes to another stream,
-// and the host's controller is as efficient here as it is for the host's own rows.
+// Results and commands take turns. Among hungry units the oldest command goes first, so that one
+// unit can start while the next still waits for its gradients. The data bus rests for tRTRS whenever
+// it passes to another stream, and the host's controller is as efficient here as for its own rows.
 class Channel {
  public:
   Channel(const DramConfig &config, uint64_t period_ps)
@@ -113,11 +125,12 @@ class Channel {
     free_ = std::max<double>(free_, uint64_t(start_ps / cycle_ps_));
     size_t streams = 2 * ports_.size();
     for (size_t passed = 0; passed < streams && free_ < end; turn_ = (turn_ + 1) % streams) {
-      StreamPort &port = *ports_[turn_ / 2];
       bool is_result = turn_ % 2;
+      size_t unit = is_result ? turn_ / 2 : most_urgent(), stream = 2 * unit + is_result;
+      StreamPort &port = *ports_[unit];
       uint64_t bursts = std::min(is_result ? port.results_wanted() : port.commands_wanted(), TURN_BURSTS);
       passed = bursts ? 0 : passed + 1;
-      if (bursts && owner_ != turn_) free_ += gap_cycles_, owner_ = turn_;
+      if (bursts && owner_ != stream) free_ += gap_cycles_, owner_ = stream;
       while (bursts--) {
         free_ += burst_cycles_[is_result];
         (is_result ? port.results : port.commands).grant(link.cross(is_result, free_ * cycle_ps_) / period_ps_);
@@ -127,6 +140,11 @@ class Channel {
 
  private:
   static constexpr uint64_t TURN_BURSTS = 8;
+
+  size_t most_urgent() {
+    auto is_before = [](StreamPort *a, StreamPort *b) { return a->urgency() < b->urgency(); };
+    return std::min_element(ports_.begin(), ports_.end(), is_before) - ports_.begin();
+  }
 
   double cycle_ps_, burst_cycles_[2], free_ = 0;
   uint64_t period_ps_, gap_cycles_;

@@ -1,5 +1,6 @@
 """Compiled units amid their DRAM and channels: what they sustain, and that no option matters."""
 
+import functools
 from contextlib import closing
 
 import numpy as np
@@ -10,11 +11,13 @@ from nearmem.host_driver.blocks.pool.api import Lookup
 from nearmem.host_driver.blocks.pool.driver import PoolDriver
 from nearmem.models.machine import load_machine
 from nearmem.sims.bench.dram import bench_dram
-from nearmem.sims.blocks.pool.native import open_bus
+from nearmem.sims.blocks.pool.native import dram_commands, open_bus
 from nearmem.sims.native.options import NativeOptions, Tape
 from nearmem.sims.setup import Setup
+from nearmem.sims.system.memory.controllers import Command
 from tests.hdl.pool import jobs, packets
 from tests.sanitizer import run_sanitized
+from tests.sims.blocks.pool.timing_checker import broken_rules
 
 
 def finish(units, count):
@@ -115,6 +118,84 @@ def test_the_lanes_pace(row_format, weighted, count, cycles_a_row):
         assert units.counters(0)["busy_cycles"] / 1600 == pytest.approx(cycles_a_row, rel=0.06)
 
 
+def one_channel(preset):
+    return load_machine(preset, {"dram.channels": 1})
+
+
+@pytest.mark.parametrize(
+    ("preset", "optimizer", "most_activates"),
+    [
+        ("server-2dpc", "sgd", 1.35),
+        ("server-2dpc", "rowwise-adagrad", 1.6),
+        ("ddr5-4800", "sgd", 1.35),
+        ("ddr5-4800", "rowwise-adagrad", 1.6),
+        ("ddr4-2400", "sgd", 1.15),
+        ("ddr4-2400", "rowwise-adagrad", 1.3),
+    ],
+)
+def test_a_row_is_updated_within_one_activation(preset, optimizer, most_activates):
+    """Rows of 256 B. A refresh closes every page, and a row with state may lie in two."""
+    machine, rng = one_channel(preset), np.random.default_rng(0)
+    with closing(open_bus(machine, 1, log_commands=True)) as bus:
+        units = PoolDriver(bus, machine)
+        table = units.allocate(0, 10**7, 64, state_size=optimizer != "sgd")
+        rise = jobs.counted(units, job := jobs.update(rng, table, [20] * 100, optimizer=optimizer))
+        log = dram_commands(bus, 0)
+    assert broken_rules(log, machine.dram, 1) == set()
+    assert set(log["command"]) == set(Command)
+    bursts = len(job.rows) * table.stride_bytes // 64
+    assert rise["dram_reads"] == rise["dram_writes"] == bursts  # so no gradient is among them
+    activates, reopened = (
+        rise["activates"] / len(job.rows),
+        reopened_for_writes(log) / len(job.rows),
+    )
+    print(
+        f"{preset}, {optimizer}: {activates:.2f} activations a row, {reopened:.2f} for no refresh"
+    )
+    assert activates < most_activates
+    assert reopened < 0.15
+
+
+def reopened_for_writes(log):
+    """How often a page was opened for a write, though no refresh had come since it was read."""
+    count, fresh, read = 0, set(), set()
+    for _, command, *bank, row in log.tolist():
+        page = *bank, row
+        if command == Command.REFRESH:
+            read.clear()
+        elif command == Command.ACTIVATE:
+            fresh.add(page)
+        elif command in (Command.READ, Command.WRITE):
+            count += command == Command.WRITE and page in fresh and page in read
+            fresh.discard(page)
+            if command == Command.READ:
+                read.add(page)
+    return count
+
+
+def test_hot_rows_go_faster_than_dram_could_move_them():
+    """Their write-back, and gradients that spill, break no timing rule either."""
+    machine, rng = one_channel("server-2dpc"), np.random.default_rng(0)
+    with closing(open_bus(machine, 1, log_commands=True)) as bus:
+        units = PoolDriver(bus, machine)
+        table, matrix = jobs.load(units, rng, 600, 64, state_size=1)
+        update = jobs.hot_update(rng, table, range(600), "rowwise-adagrad")
+        jobs.run(units, update)
+        lookup = Lookup(*jobs.bags(rng, table, [80] * 32))
+        for job, bursts in (update, 2 * 600 * 5), (lookup, 80 * 32 * 4):
+            start_ps, rise = units.now_ps, jobs.counted(units, job)
+            gain = bursts * machine.dram.burst_ps / (units.now_ps - start_ps)
+            print(f"{type(job).__name__}: {gain:.2f} times the DRAM's peak")
+            assert gain > 1.3
+            assert rise["dram_reads"] == rise["dram_writes"] == 0
+        jobs.run(units, large := jobs.update(rng, table, [1] * 1100))
+        expected = functools.reduce(jobs.updated, (update, update, large), matrix)
+        jobs.assert_same_bits(jobs.in_memory(bus, table), expected)
+        assert broken_rules(dram_commands(bus, 0), machine.dram, 1) == set()
+        units.write_rows(table, range(600), matrix)  # which must empty all of this large cache
+        jobs.assert_same_bits(jobs.run(units, lookup), jobs.pooled(matrix, lookup))
+
+
 def test_memory_keeps_the_last_bytes_written():
     rng, mirror = np.random.default_rng(0), np.zeros(2**16, np.uint8)
     with closing(open_bus(jobs.DEFAULT, 1)) as bus:
@@ -126,11 +207,11 @@ def test_memory_keeps_the_last_bytes_written():
                 assert (bus.read_memory(0, Space.MEMORY, 2**39, len(mirror)) == mirror).all()
 
 
-def random_packet(rng):
+def random_packet(rng, **fields):
     """Plausible in every field, with a few bits flipped, and sometimes of the wrong length."""
     operation, count = rng.choice(list(Operation)), int(rng.integers(40))
     words = rng.integers(9, size=count) | rng.choice([0, 1, 2, 2, 3, 3], count) << 30
-    fields = {"format": rng.choice([0, 0, 1, 2]), "weighted": rng.random() < 0.2}
+    fields |= {"format": rng.choice([0, 0, 1, 2]), "weighted": rng.random() < 0.2}
     make = packets.update if operation == Operation.UPDATE else packets.lookup
     packet = bytearray(make(words, operation=operation, **fields))
     for bit in rng.integers(rng.choice([COMMAND.bits, 8 * len(packet)]), size=rng.integers(3)):
@@ -152,6 +233,19 @@ def fuzz():
         for kind in jobs.LOOKUPS:
             jobs.check_lookup(units, rng, 50, [3, 0, 1, 20], kind)
         jobs.check_update(units, rng, 50, [3, 0, 1, 20], weighted=True)
+
+
+def test_random_commands_leave_the_cache_and_the_window_in_order():
+    rng = np.random.default_rng(0)
+    with closing(open_bus(jobs.COMPLETE, 1)) as bus:
+        for _ in range(10):
+            PoolDriver(bus, jobs.COMPLETE)
+            for _ in range(200):
+                flags = {name: rng.random() < 0.8 for name in ("deferring", "hinted")}
+                sizes = {"window": rng.integers(4), "table_size": rng.choice([1, 16, 16, 16])}
+                place = {"table_address": packets.TABLE_BURSTS - sizes["table_size"]}
+                packets.exchange(bus, random_packet(rng, **flags, **sizes, **place))
+            jobs.check_mix(PoolDriver(bus, jobs.COMPLETE), rng, turns=10)
 
 
 def test_random_commands_under_address_sanitizer():

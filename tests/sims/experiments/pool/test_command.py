@@ -49,6 +49,7 @@ def test_eight_ranks_beat_a_host_that_keeps_its_channel_full(bags, dim, least):
 def test_the_result(cli, tmp_path):
     trace = "zipf:alpha=0,rows=1e6,tables=2,bags=32,bag=16"
     options = "--ranks", 2, "--dim", 20, "--batch", 8, "--out", tmp_path / "out", "--json"
+    options += "--placement", "table", "--machine", "recnmp"
     host, run = cli("pool", trace, *options).json["runs"]
     assert (host["name"], run["name"]) == ("host", "near-memory")
     assert run["counters"]["used_bytes"] == host["counters"]["used_bytes"] == 1024 * 80
@@ -93,7 +94,9 @@ def test_the_model_has_the_digest_and_nearly_the_time(trace, options):
 def test_threads_and_skipping_change_nothing():
     def outcome(**native):
         setup = Setup(native=NativeOptions(**native))
-        run = run_pool(SMALL, PoolJob(dim=16, ranks=4, train=True), setup)["near-memory"]
+        run = run_pool(SMALL, PoolJob(dim=16, ranks=4, train=True, placement="units"), setup)[
+            "near-memory"
+        ]
         return run.time_s, run.digest, run.counters
 
     assert outcome(threads=1) == outcome(threads=2) == outcome(threads=1, skip_idle=False)
@@ -171,7 +174,7 @@ def test_a_long_run_is_announced(cli, monkeypatch):
     def interrupted(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("nearmem.sims.experiments.pool.run.run_design", interrupted)
+    monkeypatch.setattr("nearmem.sims.experiments.pool.choice.run_design", interrupted)
     assert "--engine model" in cli("pool", "zipf:rows=1e3,bags=1e4,bag=80", "--dim", 4096).err
     assert "--engine model" not in cli("pool", SMALL).err
 

@@ -10,16 +10,17 @@ from nearmem import InputError
 from nearmem.host_driver.data import read_trace
 from nearmem.host_driver.data.types import Trace
 from nearmem.host_driver.pooling.batches import batches_of
-from nearmem.host_driver.pooling.bypass import Bypass
 from nearmem.host_driver.pooling.hybrid import HotRows
-from nearmem.host_driver.pooling.layout import Layout, Shape
-from nearmem.host_driver.pooling.placement import place
+from nearmem.host_driver.pooling.placement import PLACEMENTS, fits, place
+from nearmem.models.machine import load_machine
 from nearmem.sims.experiments.pool.run import PoolJob
+from nearmem.sims.report.verdicts import factor
 from tests import recnmp
 from tests.sims.experiments.pool import compare_pooling
 
 EIGHT_CHANNELS = {"dram.channels": 8, "dram.ranks": 16, "host.cache_mb": 256}
-MACHINES = [None, {"dram.ranks": 4}, EIGHT_CHANNELS, "server", "cxl"]
+MACHINES = [None, {"dram.ranks": 4}, EIGHT_CHANNELS, "server", "server-2dpc", "cxl"]
+ENGINES = "rtl", "model"
 SKEWED = "zipf:alpha=1.05,rows=1e6,tables=2,bags=512,bag=40"
 UNIFORM = "zipf:alpha=0,rows=1e7,tables=8,bags=64,bag="
 
@@ -46,41 +47,107 @@ def random_case(seed, machines):
     return read_trace(trace), {"machine": machine, **options}
 
 
-COARSE = pytest.mark.xfail(strict=True, reason="auto splits these small tables too little: 1.2×")
 CASES = [
     *((seed, MACHINES[:1]) for seed in range(4)),
-    *(pytest.param(seed, MACHINES, marks=pytest.mark.full) for seed in range(4, 60) if seed != 46),
-    pytest.param(46, MACHINES, marks=[pytest.mark.full, COARSE]),
+    *(pytest.param(seed, MACHINES, marks=pytest.mark.full) for seed in range(4, 60)),
 ]
 
 
 @pytest.mark.parametrize(("seed", "machines"), CASES)
-def test_auto_is_near_the_best_plain_placement_and_hybrid_keeps_up_with_the_host(seed, machines):
+def test_auto_keeps_up_with_the_host_and_with_every_other_placement(seed, machines):
     trace, options = random_case(seed, machines)
-    kinds = "table", "row", "column", "auto", "hybrid"
-    results = {kind: timed(trace, placement=kind, **options) for kind in kinds}
-    # Hybrid chooses its rows well, but has to count every key to do so.
-    free = recnmp(options["machine"], {"host.count_ns": 0, "host.pack_ns": 0})
-    hybrid = timed(trace, **{**options, "machine": free}, placement="hybrid")
-    assert hybrid["near-memory"].metrics["speedup"] >= 0.95
+    results = {kind: timed(trace, placement=kind, **options) for kind in PLACEMENTS}
     for result in results.values():
         assert all(0 < run.metrics["bound_s"] <= run.time_s for run in result)
-    fitting = [kind for kind in kinds[:3] if "assumes ranks" not in results[kind].verdict] or [
-        "row"
-    ]
+    fitting = [kind for kind in PLACEMENTS if "assumes ranks" not in results[kind].verdict]
+    if len(machines) > 1:  # in the RTL, which auto has not seen
+        results = {
+            kind: compare_pooling(trace, placement=kind, verify=False, **options)
+            for kind in {*fitting, "auto"}
+        }
+    host, auto = results["auto"]
+    assert auto.time_s <= 1.02 * host.time_s
+    assert all(auto.time_s <= 1.1 * results[kind]["near-memory"].time_s for kind in fitting)
 
-    def over_the_best():
-        best_s = min(results[kind]["near-memory"].time_s for kind in fitting)
-        return results["auto"]["near-memory"].time_s / best_s
 
-    if over_the_best() > 1.1:  # the model may be as far off itself, so the RTL decides
-        results = {k: compare_pooling(trace, placement=k, **options) for k in [*fitting, "auto"]}
-    assert over_the_best() <= 1.1
+def test_auto_leaves_to_the_host_what_the_units_would_lose_and_says_by_how_much():
+    trace, options = "zipf:rows=100,tables=2,bags=64,bag=2", {"dim": 32, "train": True}
+    result = compare_pooling(trace, placement="auto", **options)
+    (host, run), units = result, timed(trace, **options)["near-memory"]
+    assert (run.time_s, run.digest, run.rtl_parts) == (host.time_s, host.digest, [])
+    assert f"units would be {factor(1 / units.metrics['speedup'])} slower" in result.verdict
+
+
+def test_auto_shares_a_trace_with_the_host_where_that_is_faster_under_either_engine():
+    options = {"machine": {"host.cache_gb_per_s": 10, "host.count_ns": 1}, "ranks": 2, "dim": 32}
+    options |= {"batch": 64, "placement": "auto"}
+    run, model = (compare_pooling(SKEWED, engine=e, **options)["near-memory"] for e in ENGINES)
+    assert 0.1 < run.metrics["host_share"] < 0.9
+    assert (run.verified, run.digest) == (True, model.digest)
+
+
+def test_auto_tries_a_recorded_trace_in_its_own_batches():
+    trace = replace(read_trace("zipf:alpha=0,rows=5e4,tables=8,bags=24,bag=4"), batch=2)
+    assert timed(trace, "server", ranks=4, dim=32)["near-memory"].metrics["speedup"] < 0.9
+    auto = compare_pooling(trace, "server", "auto", ranks=4, dim=32, engine="model")
+    assert auto["near-memory"].metrics["speedup"] == 1
+
+
+def test_each_table_gets_the_fewest_units_that_balance_the_load():
+    machine, job = load_machine("server"), PoolJob(train=True, optimizer="rowwise-adagrad")
+    trace = read_trace("zipf:alpha=0,rows=1e7,tables=8,bags=512,bag=80")
+    layouts = place(job.demands(trace, machine), machine, 32)
+    assert [len(layout.units) for layout in layouts] == [4] * 8
+    assert len({unit for layout in layouts for unit in layout.units}) == 32
+
+
+@pytest.mark.full
+def test_tables_that_nearly_fill_the_ranks_fit_without_all_being_spread_over_all():
+    machine, job = load_machine("server-2dpc"), PoolJob(dim=128, batch=2048, train=True)
+    demands = job.demands(read_trace("mlperf:alpha=0.9,rows=4e7,bags=2048"), machine)
+    layouts = place(demands, machine, 64)
+    assert fits(layouts, machine)
+    assert sum(len(layout.units) for layout in layouts) < 26 * 64 / 2
+
+
+def test_training_keeps_gradients_and_hot_rows_on_the_chip_and_pays_for_the_write_back():
+    def train(**keys):
+        machine = load_machine("server", {f"pool.{key}": size for key, size in keys.items()})
+        trace, options = "zipf:alpha=1.05,rows=1e5,tables=1,bags=512,bag=20", {"batch": 64}
+        return timed(trace, machine, ranks=1, train=True, **options)["near-memory"]
+
+    plain, buffered, both = train(gradient_kib=0, cache_kib=0), train(cache_kib=0), train()
+    gradients, counts = buffered.counters, both.counters
+    assert (gradients["gradient_writes"], gradients["gradient_reads"]) == (512 * 4, 512 * 20 * 4)
+    assert plain.counters["fetched_bytes"] - gradients["fetched_bytes"] == 512 * 20 * 256
+    assert 0 < counts["cache_write_backs"] < counts["cache_stores"]
+    assert counts["written_bytes"] < gradients["written_bytes"]
+    assert both.time_s < buffered.time_s < plain.time_s
+    assert buffered.energy_parts_j["pool_cache"] == pytest.approx(512 * 21 * 4 * 50e-12)
+    assert both.energy_parts_j["pool_standby"] / both.time_s == pytest.approx(0.06 + 0.03)
+
+
+def test_nothing_is_deferred_if_the_write_back_would_cost_more_than_that_saves():
+    trace = "zipf:alpha=0.7,rows=1e7,tables=1,bags=128,bag=20"
+    counts = timed(trace, "server", ranks=1, batch=64, train=True)["near-memory"].counters
+    assert counts["cache_stores"] > 0 == counts["cache_write_backs"]
+
+
+def test_rows_that_the_host_rewrites_leave_the_units_caches_with_values_and_without():
+    trace, machine = "zipf:rows=200,tables=1,bags=64,bag=20", {"pool.cache_kib": 64}
+    options = {"ranks": 1, "dim": 16, "batch": 16, "train": True, "optimizer": "adagrad"}
+    run = compare_pooling(trace, machine, engine="model", **options)["near-memory"]
+    timing = timed(trace, machine, **options)["near-memory"]
+    assert (timing.time_s, timing.counters) == (run.time_s, run.counters)
+    batches = batches_of(read_trace(trace), 16)
+    assert run.counters["cache_misses"] == sum(len(set(own.tables[0].indices)) for own in batches)
 
 
 def test_auto_spares_the_host_from_joining_many_partial_sums():
     trace, options = "mlperf:alpha=1.05,rows=1e6,bags=256", {"machine": EIGHT_CHANNELS, "dim": 32}
-    auto, row = (timed(trace, placement=kind, **options)["near-memory"] for kind in ("auto", "row"))
+    auto, row = (
+        timed(trace, placement=kind, **options)["near-memory"] for kind in ("units", "row")
+    )
     assert row.link_bytes > 3 * auto.link_bytes
     assert auto.time_s < row.time_s
 
@@ -221,7 +288,7 @@ def test_latency_grows_with_load_as_in_a_queue_with_fixed_service():
     assert flooded["near-memory"].metrics["p99_s"] > 8 * light["near-memory"].metrics["p99_s"]
 
 
-@pytest.mark.parametrize("placement", ["auto", "hybrid"])
+@pytest.mark.parametrize("placement", ["units", "hybrid"])
 def test_requests_under_load_are_verified_and_the_first_are_not_measured(placement):
     options = {"batch": 4, "ranks": 2, "dim": 32, "placement": placement}
     result = compare_pooling("zipf:rows=50,bags=64,bag=20", qps=1e5, **options)
@@ -313,7 +380,7 @@ def test_the_models_error_over_random_traces_and_machines():
     host_errors, errors = [], []
     for seed in range(1000, 2000):
         trace, options = random_case(seed, machines)
-        options["placement"] = ("auto", "hybrid", "table", "row", "column")[seed % 5]
+        options["placement"] = ("units", "hybrid", "table", "row", "column")[seed % 5]
         model, rtl = timed(trace, **options), compare_pooling(trace, verify=False, **options)
         host, near = (abs(a.time_s / b.time_s - 1) for a, b in zip(model, rtl, strict=True))
         host_errors.append(host)
@@ -323,17 +390,6 @@ def test_the_models_error_over_random_traces_and_machines():
     print(f"{len(errors)} runs: mean {np.mean(errors):.1%}, worst {max(errors):.0%},", end=" ")
     print(f"{beyond} beyond 10%; the host's worst is {max(host_errors):.1%}")
     assert np.mean(errors) < 0.04 and beyond < 0.1 * len(errors) and max(host_errors) < 0.1
-
-
-def test_only_rows_that_repeat_and_fit_enter_the_units_caches():
-    machine, indices = (
-        recnmp({"pool.cache_kib": 1}),
-        np.repeat(np.arange(9), np.arange(1, 10)),
-    )
-    whole, halves = (Layout(Shape(9, 64), *each) for each in (("table", (0,)), ("row", (0, 1))))
-    assert Bypass(machine, whole, indices).of(0, np.arange(9)).tolist() == [True] * 5 + [False] * 4
-    assert Bypass(machine, halves, indices).of(0, np.arange(3)).tolist() == [True, False, False]
-    assert not Bypass(machine, halves, indices).of(1, np.arange(4)).any()
 
 
 @pytest.mark.full
