@@ -7,12 +7,10 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from nearmem.hdl.lib.fifo import Fifo
 from nearmem.hdl.lib.pipeline import View, named
 from nearmem.hdl.lib.streams import Channel, Port, fires
+from nearmem.hdl.pool.interface import FLUSHED_LINES, PAGE_LINES, RUN_LINES
 from nearmem.hdl.pool.store import Lines, Store
 from nearmem.hdl.pool.streams import ROW_BURSTS, Shapes, offer
 
-_WORD_LINES = 64  # their valid bits are cleared together
-_RUN_LINES = 8  # a write-back takes so many neighbours, and then turns to another page
-_PAGE_LINES = 64
 _FATE = Channel(hit=1, deferred=1)
 """What becomes of a burst that an update has read: its line takes the new value if it was a `hit`
 or is `deferred`, and memory takes it unless it is `deferred`."""
@@ -52,7 +50,7 @@ class Cache(Store):
         super().__init__(shapes, has_failed=In(1), deferred=Out(1), idle=Out(1))
         self._count = shapes.config.cache_lines
         self._line_bits = self._count.bit_length() - 1
-        self._word_lines = min(_WORD_LINES, self._count // 2)
+        self._word_lines = min(FLUSHED_LINES, self._count // 2)
         self._has_pins = Signal()
         self._is_cleaning = Signal()  # from the start of a write-back until its last beat has left
         self._sweeps: Port = Channel(line=self._line_bits).create(path=("sweeps",))
@@ -68,7 +66,7 @@ class Cache(Store):
         # AdaGrad writes nothing of a row until it has read all of it.
         depth = max(config.reads_in_flight, ROW_BURSTS[-1] * config.rowwise_adagrad)
         m.submodules.fates = fates = Fifo(_FATE, depth)
-        m.submodules.evicted = evicted = Fifo(Channel(burst=shapes.burst_bits), _RUN_LINES)
+        m.submodules.evicted = evicted = Fifo(Channel(burst=shapes.burst_bits), RUN_LINES)
         connect(m, flipped(self.fetched), lines.fetched)
         self._sweep(m, evicted.idle)
         self._check_tags(m, lines.outcomes, fates.i, evicted.i)
@@ -82,8 +80,8 @@ class Cache(Store):
         is_suspect = Signal(init=1)
         must_empty = Signal()
         count = Signal(self._line_bits)
-        run_bits = _RUN_LINES.bit_length() - 1
-        page_bits = min(_PAGE_LINES.bit_length() - 1, self._line_bits)
+        run_bits = RUN_LINES.bit_length() - 1
+        page_bits = min(PAGE_LINES.bit_length() - 1, self._line_bits)
         pages = count[run_bits:][: self._line_bits - page_bits]
         m.d.comb += [
             sweeps.line.eq(Cat(count[:run_bits], count[run_bits + len(pages) :], pages)),

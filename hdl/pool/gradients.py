@@ -6,7 +6,7 @@ from amaranth.lib.wiring import connect, flipped
 from nearmem.hdl.lib.pipeline import named
 from nearmem.hdl.lib.streams import fires
 from nearmem.hdl.pool.store import Lines, Store
-from nearmem.hdl.pool.streams import Shapes, offer
+from nearmem.hdl.pool.streams import offer
 
 
 class GradientBuffer(Store):
@@ -20,9 +20,6 @@ class GradientBuffer(Store):
 
     gradient_reads: Signal
     gradient_writes: Signal
-
-    def __init__(self, shapes: Shapes) -> None:
-        super().__init__(shapes)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

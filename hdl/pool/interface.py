@@ -29,6 +29,9 @@ MAX_CHUNKS = MAX_DIM // CHUNK_VALUES
 MAX_WAYS = 16
 MAX_STATE_BURSTS = 4095
 INT8_HEADER_BYTES = 16  # a stored INT8 row starts with its FP32 scale, its FP32 bias and padding
+FLUSHED_LINES = 64  # emptying the cache clears so many lines in a cycle
+# A write-back takes a run of neighbouring lines, and then turns to the next page of the cache.
+RUN_LINES, PAGE_LINES = 8, 64
 
 
 class Space(IntEnum):

@@ -78,7 +78,7 @@ class Trace:
         return len(self.tables[0])
 
     def between(self, first: int, end: int) -> "Trace":
-        return Trace(tuple(table.between(first, end) for table in self.tables), self.description)
+        return replace(self, tables=tuple(table.between(first, end) for table in self.tables))
 
 
 @dataclass(frozen=True)

@@ -61,8 +61,3 @@ class Deferrals:
         if job.hints is not None:
             self._deferred_bytes[unit] += row_bytes * int(np.count_nonzero(~job.hints))
         return job
-
-    def take(self) -> set[int]:
-        """The units that may have deferred rows, which the caller now writes back."""
-        units, self._deferred_bytes = set(self._deferred_bytes), Counter()
-        return units

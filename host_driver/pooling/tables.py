@@ -212,7 +212,7 @@ class PlacedTables:
         update may be under way."""
         self.outstanding += 1
         self._cpu.write_back(bind(self._finish, Request(0, Bags.none(0))))
-        units = self._deferrals.take() if self._deferrals else set()
+        units = set(self.units.deferring if self.units else ())
         for table, stored in enumerate(self._tables):
             if own := [piece for piece in stored.pieces if piece.table.unit in units]:
                 jobs = [(piece, Update.write_back(piece.table), None) for piece in own]

@@ -113,11 +113,12 @@ JOBS = {
 
 def run_demo(setup: Setup) -> Result:
     """Runs are named `job/variant`."""
-    # The slowest to compile goes first. The model engine needs the last two as well, for its fits.
-    designs = [
-        block_design(block, without_adagrad(setup.machine)) for block in ("pool", "dma", "dpu")
-    ]
-    compile_together(designs, setup.native, units=(setup.machine.ranks, _DEVICES, _DPUS))
+    # The slowest to compile goes first.
+    units = {"pool": setup.machine.ranks, "dma": _DEVICES, "dpu": _DPUS}
+    if setup.engine == "model":  # it clocks only the blocks to which its formulas are fitted
+        del units["pool"]
+    designs = [block_design(block, without_adagrad(setup.machine)) for block in units]
+    compile_together(designs, setup.native, list(units.values()))
     runs, configs, shared = [], {}, setup.config()
     for number, (name, job) in enumerate(JOBS.items(), 1):
         with progress.task(f"{number} of {len(JOBS)}: {job.title}"):

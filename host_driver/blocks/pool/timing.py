@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearmem.hdl.pool.interface import CHUNK_VALUES, ENTRY, RowFormat, chunks, ways
+from nearmem.hdl.pool.interface import (
+    CHUNK_VALUES,
+    ENTRY,
+    FLUSHED_LINES,
+    PAGE_LINES,
+    RUN_LINES,
+    RowFormat,
+    chunks,
+    ways,
+)
 from nearmem.host_driver.blocks.pool.api import Job, Lookup, Update
 from nearmem.host_driver.blocks.pool.schedules import (
     Banks,
@@ -22,9 +31,6 @@ from nearmem.models.tables import stable_order
 from nearmem.models.timing.pool import costs
 from nearmem.models.timing.pool.cache import CacheTags
 from nearmem.models.units import period_ps
-
-_FLUSHED_LINES = 64  # in a cycle
-_SWEPT_LINES, _PAGE_LINES = 8, 64  # a write-back takes so many of each page in turn
 
 
 class Phase(NamedTuple):
@@ -58,7 +64,7 @@ class UnitTimer:
             start_ps += self._write_back(self._tags.write_back())
         if self._tags and flush:
             self._tags.flush()
-            start_ps += self._machine.pool.cache_lines / _FLUSHED_LINES * self._cycle_ps
+            start_ps += self._machine.pool.cache_lines / FLUSHED_LINES * self._cycle_ps
         if isinstance(job, Lookup):
             receiving_ps, work_ps = 0.0, start_ps + self._look_up(job)
         else:
@@ -125,7 +131,7 @@ class UnitTimer:
             return 0
         self.counters["cache_write_backs"] += len(bursts)
         lines = self._machine.pool.cache_lines
-        in_order = bursts[stable_order(bursts % _PAGE_LINES // _SWEPT_LINES)]
+        in_order = bursts[stable_order(bursts % PAGE_LINES // RUN_LINES)]
         return max(self._write(in_order), lines * self._cycle_ps)
 
     def _write(self, bursts: Integers) -> float:

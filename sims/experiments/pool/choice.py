@@ -107,6 +107,6 @@ def _start(trace: Trace, demands: Sequence[Demand]) -> tuple[Trace, int]:
     """The first batches, which are at least two, and about how many look-ups they have."""
     lookups = sum(demand.lookups * max(demand.shape.row_bursts / 4, 1) for demand in demands)
     batches = min(max(_TRIAL_LOOKUPS // lookups, 2), demands[0].batches)
-    start = replace(trace.between(0, round(batches * demands[0].batch)), batch=trace.batch)
+    start = trace.between(0, round(batches * demands[0].batch))
     is_fair = any(len(bags.indices) for bags in start.tables)
     return start if is_fair else trace, max(round(batches * lookups), 1)

@@ -105,7 +105,7 @@ def run_design(
             sources,
             job.rule,
             values=bool(outputs),
-            defers=job.train and is_worth_deferring(demands, machine),
+            defers=job.train and bool(layouts) and is_worth_deferring(demands, machine),
         )
         if warm_rows and (hot or not layouts):
             system.cpu.preload(warm_rows, updated=job.train)

@@ -115,4 +115,3 @@ def test_deferred_rows_are_written_back_now_and_then():
     job = replace(jobs.hot_update(np.random.default_rng(0), table, range(8)), deferred_rows=0)
     allowed = [deferrals.allow(job).deferred_rows for _ in range(36)]
     assert allowed == ([BUFFER.cache_lines // 2] * 17 + [0]) * 2
-    assert (deferrals.take(), deferrals.take()) == ({3}, set())
