@@ -13,7 +13,7 @@ from amaranth.hdl import ClockDomain, Module, Signal, Value
 from amaranth.lib import data, wiring
 
 # In RTLIL: a module with its name and body, and the name of a module where it is instantiated.
-_MODULE = re.compile(r"^(?:attribute .*\n)*module \\(\S+)\n((?:(?!end$).*\n)*)end\n", re.MULTILINE)
+MODULE = re.compile(r"^(?:attribute .*\n)*module \\(\S+)\n((?:(?!end$).*\n)*)end\n", re.MULTILINE)
 _INSTANCE = re.compile(r"(?<=^  cell \\)\S+", re.MULTILINE)
 _AXI_CHANNELS = ("aw", "w", "b", "ar", "r")
 
@@ -79,7 +79,7 @@ def _merge_equal_modules(netlist: str) -> str:
     """Amaranth writes a module for every instance. This keeps the first of those that are equal."""
     while True:
         first_with: dict[str, str] = {}
-        modules = _MODULE.findall(netlist)
+        modules = MODULE.findall(netlist)
         kept = {name: first_with.setdefault(body, name) for name, body in modules}
         if len(first_with) == len(modules):
             return netlist
@@ -87,7 +87,7 @@ def _merge_equal_modules(netlist: str) -> str:
 
 
 def _keep_modules(netlist: str, kept: dict[str, str]) -> str:
-    netlist = _MODULE.sub(lambda module: module[0] * (kept[module[1]] == module[1]), netlist)
+    netlist = MODULE.sub(lambda module: module[0] * (kept[module[1]] == module[1]), netlist)
     return _INSTANCE.sub(lambda instance: kept.get(instance[0], instance[0]), netlist)
 
 
@@ -112,7 +112,7 @@ def much_used_modules(netlist: str) -> dict[str, str]:
     """By name, the bodies of the modules that have so many instances that a simulator should
     share their code."""
     instances = Counter(_INSTANCE.findall(netlist))
-    return {name: body for name, body in _MODULE.findall(netlist) if instances[name] >= 8}
+    return {name: body for name, body in MODULE.findall(netlist) if instances[name] >= 8}
 
 
 def _yosys(netlist: str, *commands: str) -> str:

@@ -17,6 +17,7 @@ _HOMES = {
     "LinearAlgorithm": "nearmem.host_driver.linear.algorithms",
     "export": "nearmem.sims.fpga.export",
     "synthesize": "nearmem.sims.fpga.synthesis",
+    "map_to_silicon": "nearmem.sims.silicon.estimate",
     "train_embeddings": "nearmem.embeddings",
     "embedding_bag": "nearmem.bags",
     "compare_pooling": "nearmem.sims.experiments.pool.run",
@@ -68,6 +69,7 @@ if TYPE_CHECKING:
     from nearmem.sims.fpga.synthesis import synthesize as synthesize
     from nearmem.sims.result import Result as Result
     from nearmem.sims.result import Run as Run
+    from nearmem.sims.silicon.estimate import map_to_silicon as map_to_silicon
 
 
 def __getattr__(name: str) -> Any:

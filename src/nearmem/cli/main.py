@@ -34,7 +34,7 @@ COMMANDS = {
     "sweep": "many runs, in parallel and resumable",
     "report": "an HTML page of plots and tables from saved results",
     "export": "a block's Verilog, C header, register page and testbench",
-    "synth": "a block's area, Fmax and bitstream for an FPGA board",
+    "synth": "a block's area and Fmax in a cell library, or its bitstream for an FPGA board",
 }
 BENCHMARKS = {
     "dram": "the DRAM model's share of peak bandwidth",

@@ -1,8 +1,11 @@
-"""Build a block for an FPGA board, and report its area, Fmax and critical path.
+"""Report a block's area, Fmax and critical path, in a cell library or on an FPGA board.
 
-An ECP5 board gets a bitstream; a Xilinx board gets a Vivado project, and the area that Yosys
-finds. The DPU and the pooling unit get a UART bridge, for `--engine board`. The machine is the
-preset `fpga` unless another is given. Needs the `fpga` extra.
+With --liberty, the block is mapped to your standard cells, and its large memories are listed as
+SRAM. These figures are before layout.
+
+With --board, an ECP5 board gets a bitstream; a Xilinx board gets a Vivado project, and the area
+that Yosys finds. The DPU and the pooling unit get a UART bridge, for `--engine board`. The machine
+is the preset `fpga` unless another is given. Both need the `fpga` extra.
 """
 
 import json
@@ -10,25 +13,54 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
+from nearmem.cli.console import show_table, show_text
 from nearmem.cli.flags import add_flags, reader
 from nearmem.cli.options import add_machine_options, machine_from
 from nearmem.hdl.fpga.boards import BOARDS, RESOURCE_NAMES
 from nearmem.hdl.lib.design import BLOCKS
-from nearmem.models.settings import built, one_of
+from nearmem.models.errors import InputError
+from nearmem.models.settings import built, declared, one_of
 from nearmem.sims.fpga.synthesis import Synthesis, SynthJob, synthesize
+from nearmem.sims.silicon import summary
+from nearmem.sims.silicon.estimate import SiliconJob, map_to_silicon
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("block", type=reader("block", one_of(BLOCKS)), metavar="|".join(BLOCKS))
-    add("--board", type=reader("board", one_of(BOARDS)), required=True, metavar="|".join(BOARDS))
-    add_flags(parser, SynthJob)
-    add("--out", type=Path, metavar="DIR", help="where to write (default: build/BLOCK-BOARD)")
-    add("--json", action="store_true", help="print the result as JSON, and nothing else")
-    add_machine_options(parser, default="fpga")
+    parser.add_argument("block", type=reader("block", one_of(BLOCKS)), metavar="|".join(BLOCKS))
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("--liberty", type=Path, metavar="PATH", help="a Liberty file or a folder of them")
+    add("--board", type=reader("board", one_of(BOARDS)), metavar="|".join(BOARDS))
+    parser.add_argument("--json", action="store_true", help="print only the result, as JSON")
+    add_flags(parser.add_argument_group("with --liberty"), SiliconJob)
+    add_flags(board := parser.add_argument_group("with --board"), SynthJob)
+    board.add_argument(
+        "--out", type=Path, metavar="DIR", help="where to write (default: build/BLOCK-BOARD)"
+    )
+    add_machine_options(parser)
 
 
 def run(args: Namespace) -> None:
+    needed, others = ("liberty", SiliconJob) if args.board else ("board", SynthJob)
+    defaults = {name: about.default for name, about in declared(others).items()}
+    for name, default in (defaults if args.board else defaults | {"out": None}).items():
+        if getattr(args, name) != default:
+            raise InputError(f"--{name.replace('_', '-')} needs --{needed}")
+    (_for_board if args.board else _for_silicon)(args)
+
+
+def _for_silicon(args: Namespace) -> None:
+    job = asdict(built(SiliconJob, args))
+    result = map_to_silicon(args.block, args.liberty, machine=machine_from(args), **job)
+    if args.json:
+        print(json.dumps(result.to_json(), indent=1))
+        return
+    for table in summary.tables(result):
+        show_table(table)
+    show_text(summary.ASSUMPTIONS)
+
+
+def _for_board(args: Namespace) -> None:
+    args.machine = args.machine or "fpga"
     out = args.out or Path("build") / f"{args.block}-{args.board}"
     job = asdict(built(SynthJob, args))
     result = synthesize(args.block, args.board, out, machine=machine_from(args), **job)

@@ -1,0 +1,1 @@
+"""What a block costs in silicon, from a library of standard cells."""
