@@ -119,6 +119,11 @@ class Settings(Steps):
         "what each class's samples count for",
         "1,1",
     )
+    validation: float | None = setting(
+        None,
+        number("SHARE", above=0, most=0.5),
+        "hold out this share of the training samples, and measure quality on them",
+    )
     target: tuple[str, float] | None = setting(
         None,
         Kind("accuracy=A|auc=A", _target, _read_target),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class Judge:
     test: Labelled | None
     scaling: Scaling
     loss: str
+    is_validation: bool = False
+    """Whether `test` was held out from the training samples."""
 
     def __post_init__(self) -> None:
         if self.test and self.test.x.shape[1] != self.train.x.shape[1]:
@@ -37,6 +39,10 @@ class Judge:
                 f"the test samples have {self.test.x.shape[1]:,} features, "
                 f"but the training samples have {self.train.x.shape[1]:,}"
             )
+
+    @property
+    def data_name(self) -> str:
+        return "validation" if self.is_validation else "test" if self.test else "training"
 
     def model(self, weights: Array) -> LinearModel:
         return LinearModel(*self.scaling.undo(weights), np.array(self.train.classes), self.loss)
@@ -51,6 +57,20 @@ class Judge:
         """The loss on the training data, and the quality."""
         loss = self.model(weights).mean_loss(self.train.x, self.train.y, class_weights)
         return {"loss": loss, **self.quality(weights)}
+
+
+def split(data: Labelled, share: float, seed: int) -> tuple[Labelled, Labelled]:
+    """The samples to train on, and that share of each class to validate on."""
+    rng, is_held = np.random.default_rng([seed, 1]), np.zeros(len(data.y), bool)
+    for label, name in enumerate(data.classes):
+        own = np.flatnonzero(data.y == label)
+        if len(own) < 2:
+            raise InputError(
+                f"--validation needs two samples of each class, and {name!r} has {len(own)}"
+            )
+        is_held[rng.choice(own, max(round(share * len(own)), 1), replace=False)] = True
+    kept, held = (replace(data, x=data.x[rows], y=data.y[rows]) for rows in (~is_held, is_held))
+    return kept, held
 
 
 def is_measured(exchanges: int) -> bool:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +39,7 @@ from nearmem.sims.experiments.linear.quality import (
     Point,
     default_target,
     is_measured,
+    split,
     time_to_target,
 )
 from nearmem.sims.experiments.linear.settings import Choice, find_algorithms, is_built_in
@@ -122,18 +123,24 @@ class _Data:
     def of(
         cls, train: Labelled | str, test: Labelled | None, settings: Settings, setup: Setup
     ) -> "_Data":
-        config = setup.machine.dpu
+        config, share = setup.machine.dpu, settings.validation or 0
+        if share and test:
+            raise InputError("--validation measures quality in place of --test; leave one out")
         if isinstance(train, str):
             shape: Synthetic = parse_synthetic(train, settings.dpus, setup.seed)
             require_features(shape.features, config)
             progress.note(shape.description)
             if setup.timing_only:
+                shape = replace(shape, samples=shape.samples - round(share * shape.samples))
                 samples = Samples.standing_for(shape, settings, config)
                 return cls(samples, None, shape.description, shape)
             train, drawn = shape.train_and_test()
             test = test or drawn
-        samples = Samples.of(train, settings, config)
-        judge = None if setup.timing_only else Judge(train, test, samples.scaling, settings.loss)
+        if share:
+            train, test = split(train, share, setup.seed)
+        samples, judge = Samples.of(train, settings, config), None
+        if not setup.timing_only:
+            judge = Judge(train, test, samples.scaling, settings.loss, bool(share))
         return cls(samples, judge, train.description, (train, test))
 
 

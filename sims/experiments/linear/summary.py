@@ -74,9 +74,8 @@ def verdict(runs: list[Run], dpus: int, target: Target | None, judge: Judge | No
     best, *others = sorted(runs, key=lambda run: run.time_s or 0)
     sentences = [f"On {dpus:,} DPU{'s' * (dpus > 1)}, {best.name} takes {_time(best.time_s)}"]
     if judge:
-        where = "test" if judge.test else "training"
         sentences[0] += (
-            f" and reaches an accuracy of {best.metrics['accuracy']:.3f} on {where} data"
+            f" and reaches an accuracy of {best.metrics['accuracy']:.3f} on {judge.data_name} data"
         )
     for other in others:
         speed = pace(other, best, best.name)
