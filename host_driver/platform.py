@@ -38,10 +38,20 @@ class Work:
     """Gradients that it adds up."""
     applied_bytes: int = 0
     """Rows that it updates."""
+    trained_samples: int = 0
+    dense_values: int = 0
+    sparse_values: int = 0
+    """These three take part in steps of SGD on a linear model."""
+    barrier_waits: int = 0
+    """One for each thread and barrier."""
+    cached_bytes: int = 0
+    """What it reads from the last-level cache."""
     read_bytes: int = 0
     written_bytes: int = 0
     """These two go to the memory that the devices use, in rows of `row_bytes`."""
     row_bytes: int = BURST_BYTES
+    is_prefetched: bool = False
+    """Whether its reads go on while it computes, so that only the longer of the two takes time."""
 
     @staticmethod
     def applying(gradients: int, rows: int, gradient_bytes: int, row_bytes: int) -> "Work":
@@ -109,3 +119,14 @@ class Platform(Protocol):
 
     def restore(self, account: Mapping[str, Any]) -> None:
         """Replaces the counts with those that a checkpoint's `account` has as "counts"."""
+
+
+def perform(platform: Platform, name: str, *works: Work) -> int:
+    """Waits until the CPU has done these jobs, and gives the time that has passed."""
+    clock, left = platform.clock, list(works)
+    start_ps = clock.now_ps
+    for work in works:
+        platform.cpu.run(name, work, left.pop)
+    while left:
+        clock.step()
+    return clock.now_ps - start_ps

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from nearmem.sims.checkpoints.folder import Checkpoints
 
 ENGINES = ("rtl", "model", "board")
-_LONG_RUN_S = 60
+LONG_RUN_S = 60
 _SEED = Kind("SEED", lambda _, value: arguments.seed(value), read_whole)
 
 
@@ -84,12 +84,12 @@ class Setup(Simulation):
 
     def announce(self, run: str, estimate_s: float, model_estimate_s: float = 0) -> None:
         """Warns of a long run before it starts. The estimates are of wall time, by engine."""
-        if self.engine == "rtl" and estimate_s > _LONG_RUN_S:
+        if self.engine == "rtl" and estimate_s > LONG_RUN_S:
             progress.note(
                 f"{run} will take roughly {progress.duration(estimate_s)} in RTL. "
                 "--engine model gives the same numbers sooner, with time from a model."
             )
-        elif self.engine == "model" and model_estimate_s > _LONG_RUN_S:
+        elif self.engine == "model" and model_estimate_s > LONG_RUN_S:
             progress.note(
                 f"{run} will take roughly {progress.duration(model_estimate_s)}, "
                 "even with --engine model."

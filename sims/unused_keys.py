@@ -56,7 +56,7 @@ def _rules(
     """Each gives keys, whether they are unused, and why."""
     memories = config.get("host_memory") or ()
     present = {
-        "DPUs": command in ("demo", *_ON_DPUS),
+        "DPUs": command in ("demo", *_ON_DPUS) and config.get("algo") != ["cpu"],
         "pooling units": command in ("demo", "pool") or "pool" in memories,
         "PCIe links": command in ("demo", "bench pcie") or config.get("policy"),
         "GPUs": command == "demo" or config.get("policy"),
@@ -68,6 +68,8 @@ def _rules(
         return
     for part, pattern in _PARTS.items():
         yield pattern, not present[part], f"this job has no {part}"
+    training = "host.(core_cache_kib|(dense_value|sparse_value|sample|barrier)_ns)"
+    yield training, command not in ("demo", "linear"), "this job trains no linear model"
     uses_dram = command not in _ON_DPUS or (command == "linear" and machine.host.same_dram)
     yield _DRAM_INSIDE, not uses_dram, "the DPUs have banks of their own, in the section dpu"
     yield "host.(count|sort)_ns", command in _ON_DPUS, "this job has no embedding rows"

@@ -98,6 +98,12 @@ class Steps(Checked):
     """See Boyd et al., 2011, section 3.4.3."""
     scale: bool = setting(True, SWITCH, "standardise or rescale the features")
     tasklets: int | None = setting(None, whole("T", most=32), "threads on each DPU", "16")
+    cpu_rate: float | None = setting(
+        None, number("RATE", least=1e-7, most=1e6), "the first step size under cpu"
+    )
+    cpu_steps: int | None = setting(
+        None, whole(most=2**31 - 1), "steps under cpu between two averages", "ever more"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

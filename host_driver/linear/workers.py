@@ -1,7 +1,7 @@
 """The DPUs as an algorithm sees them: real numbers go in, and real numbers come out."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,15 +10,15 @@ from nearmem.host_driver.linear import formats
 from nearmem.host_driver.linear.formats import Array, to_fixed, to_real
 from nearmem.host_driver.linear.layout import COUNT_BYTES, HEAP, Command, Layout
 from nearmem.host_driver.linear.plan import Plan
+from nearmem.host_driver.platform import Platform, Work, perform
 from nearmem.host_driver.progress import Advance
 from nearmem.models import arguments
 from nearmem.models.errors import InputError
+from nearmem.models.units import PS_PER_NS
 
 _SUM_BITS = formats.FEATURE_BITS + formats.RESIDUAL_BITS
 _MOST_SHIFT, _LEAST_SHIFT = 31, -20
 _MOST_WEIGHT = formats.WEIGHT_LIMIT >> formats.WEIGHT_BITS
-HostWork = Callable[[int, bool], tuple[int, Mapping[str, int]]]
-"""The host's time in ps, and its counts, to add up so many bytes, or with True to update them."""
 
 
 class Workers:
@@ -33,7 +33,7 @@ class Workers:
         dpus: Dpus,
         layout: Layout,
         plan: Plan,
-        host: HostWork,
+        host: Platform,
         has_values: bool = True,
         on_progress: Advance = lambda epochs: None,
         on_model: Callable[[Array], None] = lambda weights: None,
@@ -156,6 +156,19 @@ class Workers:
         self.dpus.account.counters["saturations"] += int(counts.sum())
 
     def _host_work(self, size_bytes: int, *, updates: bool) -> None:
-        time_ps, counts = self._host(size_bytes, updates)
-        self.dpus.advance(time_ps)
-        self.dpus.account.counters.update(counts)
+        """The host adds up what it receives, and updates and writes out what it sends. Whatever
+        does not fit in its cache is in memory."""
+        machine = self._host.machine
+        missed_bytes = max(size_bytes - round(machine.host.cache_mb * 2**20), 0)
+        work = Work(
+            cached_bytes=size_bytes - missed_bytes,
+            read_bytes=missed_bytes,
+            row_bytes=machine.dram.page_bytes,
+        )
+        if updates:
+            work.applied_bytes = work.stored_bytes = size_bytes
+            work.written_bytes = 2 * missed_bytes
+        else:
+            work.added_bytes = size_bytes
+        reaction_ps = 0 if updates else round(machine.host.reaction_ns * PS_PER_NS)
+        self.dpus.advance(reaction_ps + perform(self._host, "models", work))

@@ -74,7 +74,7 @@ class Machine(Section):
             f"only {used} of the machine's {self.dram.channels} memory channels."
         ]
 
-    def capacity_remark(self, table_bytes: float) -> list[str]:
+    def capacity_remark(self, table_bytes: float, what: str = "The tables") -> list[str]:
         """A sentence for the verdict if the tables do not fit in host memory, or else none."""
         if self.host.memory_gib:
             held_gib, holder = self.host.memory_gib, "that this host has (host.memory_gib)"
@@ -86,6 +86,6 @@ class Machine(Section):
         if (table_gib := table_bytes / 2**30) <= held_gib:
             return []
         return [
-            f"The tables take {table_gib:,.1f} GiB and do not fit in the {held_gib:,.10g} GiB "
+            f"{what} take {table_gib:,.1f} GiB and do not fit in the {held_gib:,.10g} GiB "
             f"{holder}; the figures assume that they do."
         ]

@@ -22,6 +22,8 @@ class HostConfig(Section):
     is what the ranks hold under same_dram, and otherwise the 4 TiB that one socket can take."""
     cache_mb: float = Field(105, ge=0, le=4096)
     """Last-level cache."""
+    core_cache_kib: float = Field(2048, ge=0, le=2**20)
+    """Each core's own second-level cache. Only the CPU's training of a linear model counts it."""
     cache_gb_per_s: float = Field(560, ge=1e-3, le=1e15)
     """Rate at which all threads together can read that cache. Assumed."""
     thread_gb_per_s: float = Field(11.3, ge=1e-3, le=1e15)
@@ -39,7 +41,7 @@ class HostConfig(Section):
     """The same share for writes."""
     pack_ns: float = Field(2.3, ge=0, le=1e6)
     """One thread's time to put one index into a pooling unit's packet. `nearmem bench host`
-    measured this and the next five on a 2.8 GHz Ice Lake Xeon. Assumed to hold for this CPU."""
+    measured this and the next eight on Ice Lake Xeons. Assumed to hold for this CPU."""
     count_ns: float = Field(5.9, ge=0, le=1e6)
     """One thread's time to count one use of a row in a hash table, and to look up whether the row
     is hot or shared. Assumed to be as measured."""
@@ -55,6 +57,17 @@ class HostConfig(Section):
     queue_op_ns: float = Field(4.4, ge=0, le=1e6)
     """One thread's time for one operation on one key of the embedding scheduler's look-ahead or
     priority queue. Assumed to be as measured."""
+    dense_value_ns: float = Field(0.08, ge=0, le=1e6)
+    """One thread's time for both passes of SGD over one 16-bit value of a dense sample that is in
+    its core's own caches. Assumed to be as measured."""
+    sparse_value_ns: float = Field(0.67, ge=0, le=1e6)
+    """The same for one non-zero of a sparse sample. Assumed to be as measured for one-hot data."""
+    sample_ns: float = Field(9.9, ge=0, le=1e6)
+    """One thread's further time for each sample: its margin, sigmoid and residual. Assumed to be
+    as measured."""
+    barrier_ns: float = Field(1000, ge=0, le=1e6)
+    """Time for all threads to pass a barrier. Assumed: a tree of about ten transfers of a cache
+    line between cores."""
     price_usd: float = Field(0, ge=0, le=1e9)
     """Price of the box without its devices. At 0, throughput per dollar counts the devices
     alone, as the Frugal paper does."""

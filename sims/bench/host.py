@@ -1,25 +1,20 @@
-"""One thread's rates on this computer, as keys of the section `host`. Nothing is simulated."""
+"""One thread's rates on this computer, as keys of the section `host`."""
 
-import ctypes
-import time
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nearmem.hdl.pool.interface import ways
 from nearmem.host_driver import progress
 from nearmem.host_driver.blocks.pool.schedules import interleave
-from nearmem.host_driver.cache import cached
 from nearmem.host_driver.data.zipf import draw_ranks
-from nearmem.models.errors import MismatchError
-from nearmem.sims.native.backends.simd.extensions import find_extension
-from nearmem.sims.native.compiler import find_compiler
+from nearmem.models.machine import load_machine
+from nearmem.sims.bench.kernels import Array, Kernels, aligned, require
+from nearmem.sims.bench.sgd import Sgd
 from nearmem.sims.result import Result, Run
 
-Array = NDArray[Any]
+SGD_CHECK = "SGD on one thread, in ns a value: a C++ loop, and the model with these rates"
 
 _BATCHES, _BAGS, _BAG, _DIM, _PIECES, _LOOKAHEAD, _SLOT_BITS = 32, 256, 80, 64, 4, 10, 20
 _KEYS = _BATCHES * _BAGS * _BAG
@@ -31,44 +26,35 @@ _SKEWS = {"uniform": 0.0, "zipf": 1.0}
 
 
 def bench_host(repeats: int, seed: int = 0) -> Result:
-    """The run `host` has the keys as its metrics. Each `_ns` is the mean over both skews."""
+    """The run `host` has the keys as its metrics. A rate on keys is the mean over both skews."""
     with progress.task("Compiling the kernels, and timing this computer's CPU"):
         kernels, random = _Kernels(repeats), np.random.default_rng(seed)
         found = {name: _times_ns(kernels, random, alpha) for name, alpha in _SKEWS.items()}
         means = {key: fmean(each[key] for each in found.values()) for key in found["zipf"]}
-        found["host"] = _reading(kernels, random) | means
+        sgd = Sgd(repeats, seed)
+        found["host"] = _reading(kernels, random) | means | sgd.rates()
+        keys = {f"host.{key}": value for key, value in found["host"].items()}
+        tables = {SGD_CHECK: sgd.checks(load_machine(None, keys | {"host.threads": 1}))}
     runs = [
         Run(name=name, engine="model", verified=True, time_s=None, metrics={**metrics})
         for name, metrics in found.items()
     ]
-    return Result(command="bench host", config={"repeats": repeats, "seed": seed}, runs=runs)
+    config = {"repeats": repeats, "seed": seed}
+    return Result(command="bench host", config=config, runs=runs, tables=tables)
 
 
-class _Kernels:
-    """The functions of host.cpp, built for the widest vectors that this CPU has."""
+class _Kernels(Kernels):
+    """The functions of host.cpp."""
 
     def __init__(self, repeats: int) -> None:
-        compiler, source = find_compiler(), Path(__file__).with_suffix(".cpp")
         sizes = {"BAGS": _BAGS, "BAG": _BAG, "DIM": _DIM, "PIECES": _PIECES, "WAYS": ways(_DIM)}
         sizes |= {"LOOKAHEAD": _LOOKAHEAD, "SLOT_BITS": _SLOT_BITS}
-        flags = [*find_extension().flags, *(f"-D{name}={size}" for name, size in sizes.items())]
-        folder = cached(
-            "bench-host",
-            [compiler.identity, source, *flags],
-            lambda folder: compiler.run(folder, "-shared", *flags, source, "-o", "host.so"),
-        )
-        self._library, self.repeats = ctypes.CDLL(str(folder / "host.so")), repeats
+        super().__init__(Path(__file__).with_suffix(".cpp"), sizes)
+        self.repeats = repeats
 
     def key_ns(self, name: str, keys: Array, *more: Array | int) -> float:
-        """The thread's CPU time for each key, in the best of the repeats."""
-        arrays = np.pad(keys.astype(np.uint32), (0, _BAG)), len(keys), *more
-        words = [ctypes.c_void_p(x.ctypes.data) if isinstance(x, np.ndarray) else x for x in arrays]
-        times_ns = []
-        for _ in range(self.repeats):
-            start_ns = time.thread_time_ns()
-            self._library[name](*words)
-            times_ns.append(time.thread_time_ns() - start_ns)
-        return min(times_ns) / len(keys)
+        padded = np.pad(keys.astype(np.uint32), (0, _BAG))
+        return self.best_ns(name, self.repeats, padded, len(keys), *more) / len(keys)
 
 
 def _times_ns(kernels: _Kernels, random: np.random.Generator, alpha: float) -> dict[str, float]:
@@ -80,16 +66,14 @@ def _times_ns(kernels: _Kernels, random: np.random.Generator, alpha: float) -> d
     found = {}
 
     found["pack_ns"] = kernels.key_ns("pack", keys, packets)
-    _require("pack", packets, _packets(batches[-1], bags))
+    require("pack", packets, _packets(batches[-1], bags))
 
     found["count_ns"] = kernels.key_ns("count", keys, table, flags)
-    _require(
-        "count", table[:, 1], np.bincount(keys, minlength=2**24)[table[:, 0]] * kernels.repeats
-    )
+    require("count", table[:, 1], np.bincount(keys, minlength=2**24)[table[:, 0]] * kernels.repeats)
 
     found["sort_ns"] = kernels.key_ns("sort", keys, pairs)
     order = batches[-1].argsort(kind="stable")
-    _require("sort", pairs.T, [batches[-1][order], bags[order]])
+    require("sort", pairs.T, [batches[-1][order], bags[order]])
 
     near = draw_ranks(random, alpha, _OWN_ROWS, _KEYS)
     found["add_128b_ns"] = _row_ns(kernels, near, _OWN_ROWS) * 128 / _ROW_BYTES
@@ -98,10 +82,10 @@ def _times_ns(kernels: _Kernels, random: np.random.Generator, alpha: float) -> d
     steps = np.bincount(near, gradients[np.tile(bags, _BATCHES), -1], _OWN_ROWS)
     last_column = rows[:, -1] - steps * kernels.repeats
     found["apply_128b_ns"] = kernels.key_ns("apply", near, rows, gradients, 1) * 128 / _ROW_BYTES
-    _require("apply", rows[:, -1], last_column)
+    require("apply", rows[:, -1], last_column)
 
     found["queue_op_ns"] = kernels.key_ns("queue", keys, table, flags) / 2
-    _require("queue", flags[: len(bags)], ~np.isin(batches[0], batches[1 : 1 + _LOOKAHEAD]))
+    require("queue", flags[: len(bags)], ~np.isin(batches[0], batches[1 : 1 + _LOOKAHEAD]))
     return found
 
 
@@ -113,7 +97,7 @@ def _reading(kernels: _Kernels, random: np.random.Generator) -> dict[str, float]
     rows, order = _rows(_MEMORY_ROWS).view(np.uint32), random.permutation(_MEMORY_ROWS)
     rows[order, 0], at, hops = np.roll(order, -1), order[:1].astype(np.uint32), _BAGS * _BAG
     latency_ns = kernels.key_ns("chase", np.zeros(hops), rows, at)
-    _require("chase", at, [order[hops * kernels.repeats % _MEMORY_ROWS]])
+    require("chase", at, [order[hops * kernels.repeats % _MEMORY_ROWS]])
     return {
         "thread_gb_per_s": _ROW_BYTES / cached_ns,
         "memory_latency_ns": latency_ns,
@@ -125,14 +109,13 @@ def _row_ns(kernels: _Kernels, keys: Array, row_count: int) -> float:
     """The time to add one row to its bag's sum."""
     rows, sums = _rows(row_count), _rows(len(keys) // _BAG)
     row_ns = kernels.key_ns("add", keys, rows, sums, int(row_count > _OWN_ROWS))
-    _require("add", sums[-_BAGS:], rows[keys.reshape(-1, _BAG)[-_BAGS:]].sum(axis=1))
+    require("add", sums[-_BAGS:], rows[keys.reshape(-1, _BAG)[-_BAGS:]].sum(axis=1))
     return row_ns
 
 
 def _rows(count: int) -> Array:
     """Rows that begin on a cache line. They hold small whole numbers, whose sums are exact."""
-    room = np.empty((count + 1) * _DIM, np.float32)
-    rows = room[-room.ctypes.data % 64 // 4 :][: count * _DIM].reshape(count, _DIM)
+    rows = aligned(count * _DIM, np.float32).reshape(count, _DIM)
     return np.subtract.outer(np.arange(count) % 7, np.arange(_DIM) % 5, out=rows, dtype=np.float32)
 
 
@@ -143,8 +126,3 @@ def _packets(keys: Array, bags: Array) -> Array:
         schedule = interleave(np.unique(bags[mine], return_counts=True)[1], ways(_DIM))
         entries.append((keys[mine] // _PIECES | schedule.flags)[schedule.places.argsort()])
     return np.concatenate(entries)
-
-
-def _require(kernel: str, found: Array, expected: Any) -> None:
-    if not np.array_equal(found, expected):
-        raise MismatchError(f"the host's kernel `{kernel}` gave another result than NumPy")

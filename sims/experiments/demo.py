@@ -45,7 +45,7 @@ def _linear(setup: Setup) -> Result:
         for rows in (~is_test, is_test)
     )
     settings = Settings(dpus=_DPUS, epochs=4, batch=8, local_steps="epoch")
-    return train_linear(train, test, ("ga-sgd", "ma-sgd", "admm"), settings, setup)
+    return train_linear(train, test, ("cpu", "ma-sgd", "admm"), settings, setup)
 
 
 def _pool(setup: Setup) -> Result:
@@ -71,11 +71,11 @@ JOBS = {
         "scikit-learn's digits, odd or even",
         _linear,
         {
-            "ga-sgd": "gradients every batch",
+            "cpu": "the host, with no DPU",
             "ma-sgd": "an average once an epoch",
             "admm": "a consensus once an epoch",
         },
-        ("ga-sgd", "ma-sgd"),
+        ("cpu", "ma-sgd"),
     ),
     "pool": Job(
         "Add rows beside each DRAM rank",

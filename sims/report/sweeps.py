@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 from nearmem.models.text import unknown
@@ -132,6 +133,7 @@ class Sweep:
         found = [
             TextTable("Failed points", ["point", "error"], failures),
             TextTable("Points", header, rows),
+            self._means(),
         ]
         return [table for table in found if table.rows]
 
@@ -144,6 +146,26 @@ class Sweep:
             for printed in run.get("tables", {}).get(OUTPUT, ())
         ]
         return TextTable(OUTPUT, ["point", "text"], [row for row in rows if row[1]])
+
+    def _means(self) -> TextTable:
+        """Each setting over the axis `seed`, by the first column. A mean needs every seed."""
+        axes, groups = [name for name in self._axes if name != "seed"], defaultdict(list)
+        for row in self._rows if "seed" in self._axes else ():
+            groups[row.run["name"], row.version, *map(row.settings.get, axes)].append(row)
+
+        def mean(rows: list[_Row], column: str) -> float | None:
+            values = [row.numbers[column] for row in rows if column in row.numbers]
+            return fmean(values) if len(values) == len(self._axes["seed"]) else None
+
+        def order(rows: list[_Row]) -> float:
+            return math.inf if (first := mean(rows, self._columns[0])) is None else first
+
+        header = ["run", *(label(_key(column)) for column in self._columns)]
+        cells = [
+            [rows[0].name(*axes), *(quantity(_key(c), mean(rows, c)) for c in self._columns)]
+            for rows in sorted(groups.values(), key=order)
+        ]
+        return TextTable("Means over the seeds", header, cells)
 
     def _counts(self) -> str:
         done = sum(bool(point.get("result")) for point in self._points)

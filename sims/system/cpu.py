@@ -20,6 +20,7 @@ from nearmem.sims.system.memory.sharing import Memory
 
 _FIRST, _ROWS, _BACKGROUND = range(3)
 _TRACKS = "host/threads", "host/rows", "host/background"
+_READS = Event.HIT_BYTE, Event.MISSED_BYTE
 _EVENTS = {
     "packed_keys": Event.PACKED_KEY,
     "counted_keys": Event.COUNTED_KEY,
@@ -29,6 +30,11 @@ _EVENTS = {
     "joined_bytes": Event.JOINED_BYTE,
     "added_bytes": Event.ADDED_BYTE,
     "applied_bytes": Event.APPLIED_BYTE,
+    "trained_samples": Event.TRAINED_SAMPLE,
+    "dense_values": Event.DENSE_VALUE,
+    "sparse_values": Event.SPARSE_VALUE,
+    "barrier_waits": Event.BARRIER_WAIT,
+    "cached_bytes": Event.HIT_BYTE,
     "read_bytes": Event.MISSED_BYTE,
 }
 
@@ -76,8 +82,10 @@ class Cpu:
         times_ps = 0.0, 0.0
         if work.read_bytes or work.written_bytes:
             times_ps = self._main.stream(work.read_bytes, work.written_bytes, work.row_bytes)
-        priority = _BACKGROUND if background else _FIRST
-        self._queue(name, priority, _events([work]), self._main, times_ps, [then])
+        priority, events = _BACKGROUND if background else _FIRST, _events([work])
+        if work.is_prefetched:
+            self._hide_reads(events)
+        self._queue(name, priority, events, self._main, times_ps, [then])
 
     def reach(self, access: Access, table: int, rows: Ints, work: Work, then: Action) -> None:
         self._reaches.append((access, _Reach(table, rows, work, then)))
@@ -103,6 +111,15 @@ class Cpu:
 
     def advance(self, duration_ps: int) -> list[Action]:
         return self.threads.serve(duration_ps)
+
+    def _hide_reads(self, events: defaultdict[Event, int]) -> None:
+        """The bytes that arrive while the threads compute cost them no time."""
+        times_ps = {event: n * self._thread_ps.get(event, 0) for event, n in events.items()}
+        waiting_ps = sum(times_ps.pop(event, 0) for event in _READS)
+        share = min(sum(times_ps.values()) / waiting_ps, 1) if waiting_ps else 0
+        for event in _READS:
+            events[Event.PREFETCHED_BYTE] += (hidden := round(share * events[event]))
+            events[event] -= hidden
 
     def _start(self, access: Access, group: Sequence[_Reach]) -> None:
         events, times_ps = _events(each.work for each in group), (0.0, 0.0)

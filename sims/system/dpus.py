@@ -1,19 +1,14 @@
 """What DPUs and their host have done, as counts in a ledger."""
 
-import functools
-import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from nearmem.host_driver.blocks.dpu.api import Account
-from nearmem.host_driver.linear.workers import HostWork
 from nearmem.models.machine import Machine
-from nearmem.models.units import PS_PER_NS
 from nearmem.sims.system.events import Event, Part
 from nearmem.sims.system.ledger import Ledger
-from nearmem.sims.system.memory.sharing import Memory
 
 _EVENTS = {
     "instructions": Event.DPU_INSTRUCTION,
@@ -74,26 +69,3 @@ def dpu_figures(ledger: Ledger, account: Account, stalls_ps: Mapping[str, float]
         "counters": {name: n for name, n in account.counters.items() if name not in set(Event)},
         "bottleneck": words if phase_ps else None,
     }
-
-
-def host_work(machine: Machine) -> HostWork:
-    """What does not fit in the cache comes from memory. An update reads an array, and writes both
-    it and what is to be sent."""
-
-    @functools.cache
-    def cost(size_bytes: int, updates: bool) -> tuple[int, dict[str, int]]:
-        host, job = machine.host, Ledger(machine)
-        missed = max(size_bytes - round(host.cache_mb * 2**20), 0)
-        job.add(Event.HIT_BYTE, size_bytes - missed)
-        job.add(Event.MISSED_BYTE, missed)
-        for event in (Event.APPLIED_BYTE, Event.STORED_BYTE) if updates else (Event.ADDED_BYTE,):
-            job.add(event, size_bytes)
-        time_ps = max(job.busy_ps().values())
-        if missed:
-            memory = Memory(job, is_dram=host.same_dram)
-            memory_ps, _ = memory.stream(missed, 2 * missed * updates, machine.dram.page_bytes)
-            time_ps = max(memory_ps, *job.busy_ps().values())
-        time_ps += 0 if updates else host.reaction_ns * PS_PER_NS
-        return math.ceil(time_ps), {event.value: n for (event, _), n in job.counts.items() if n}
-
-    return cost

@@ -59,6 +59,7 @@ class Event(StrEnum):
 
     HIT_BYTE = auto()
     MISSED_BYTE = auto()
+    PREFETCHED_BYTE = auto()  # a hit or a miss for which no thread waits
     STORED_BYTE = auto()
     ADDED_BYTE = auto()
     APPLIED_BYTE = auto()
@@ -67,6 +68,10 @@ class Event(StrEnum):
     COUNTED_KEY = auto()
     SORTED_KEY = auto()
     QUEUE_OPERATION = auto()
+    TRAINED_SAMPLE = auto()
+    DENSE_VALUE = auto()
+    SPARSE_VALUE = auto()
+    BARRIER_WAIT = auto()
 
     PCIE_OUT_BYTE = auto()
     PCIE_IN_BYTE = auto()
@@ -163,6 +168,7 @@ def _cpu(machine: Machine) -> dict[Event, list[Cost]]:
     return {
         Event.HIT_BYTE: [thread(hit_ns, "reading the cache"), cache],
         Event.MISSED_BYTE: [thread(miss_ns, "waiting for their reads from memory"), cache],
+        Event.PREFETCHED_BYTE: [cache],
         Event.STORED_BYTE: [thread(hit_ns, "writing commands"), cache],
         Event.ADDED_BYTE: [thread(add_ns, "adding gradients")],
         Event.APPLIED_BYTE: [thread(host.apply_128b_ns / 128, "applying updates"), cache],
@@ -171,6 +177,10 @@ def _cpu(machine: Machine) -> dict[Event, list[Cost]]:
         Event.COUNTED_KEY: [thread(host.count_ns, "counting the uses of rows")],
         Event.SORTED_KEY: [thread(host.sort_ns, "sorting indices")],
         Event.QUEUE_OPERATION: [thread(host.queue_op_ns, "keeping the scheduler's queue")],
+        Event.TRAINED_SAMPLE: [thread(host.sample_ns, "taking steps of SGD")],
+        Event.DENSE_VALUE: [thread(host.dense_value_ns, "taking steps of SGD")],
+        Event.SPARSE_VALUE: [thread(host.sparse_value_ns, "taking steps of SGD")],
+        Event.BARRIER_WAIT: [thread(host.barrier_ns, "waiting at barriers")],
     }
 
 

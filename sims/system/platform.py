@@ -57,7 +57,7 @@ class System:
         if not machine.host.same_dram:
             self._main = Memory(self._ledger, is_dram=False)
         self.cpu = Cpu(self.clock, self._ledger, self._main, self._dram)
-        self.clock.processes += [self.cpu, self._dram]
+        self.clock.processes += dict.fromkeys([self.cpu, self._dram, self._main])
         self._units: PoolUnits | None = None
         self._wire_ps = ps_per_byte(machine.pcie)
         self._job_ps: dict[int, float] = {}
@@ -66,8 +66,6 @@ class System:
         if isinstance(block, Dma):
             self._ledger.devices, block.on_start = block.devices, self._start_transfer
             self.clock.blocks.append(Attached(block, take))
-            if self._main is not self._dram:
-                self.clock.processes.append(self._main)
         elif isinstance(block, PoolUnits):
             self._ledger.units, block.on_start, self._units = block.units, self._start_job, block
             self._dram.units = Attached(block, partial(self._end_job, take))

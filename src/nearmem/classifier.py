@@ -38,9 +38,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Logistic regression or a linear SVM for two classes, trained in fixed point on DPUs.
 
     The parameters are those of `nearmem linear`, and None means a default from the data. `algo`
-    may also be a `LinearAlgorithm` of your own; `class_weight` may be a dict by label; `machine`
-    is a `Machine`, a preset's name, a TOML file or a dict of keys.
-    For more classes, use `OneVsRestClassifier`.
+    may also be "cpu", the baseline without DPUs, or a `LinearAlgorithm` of your own;
+    `class_weight` may be a dict by label; `machine` is a `Machine`, a preset's name, a TOML file
+    or a dict of keys. For more classes, use `OneVsRestClassifier`.
 
     After `fit`, `coef_` and `intercept_` are in the features' own units, and `run_` has the
     simulated time, bytes, energy and history. `remarks_` says if an option had no effect, or

@@ -7,7 +7,7 @@ def test_the_demo_fits_a_screen_and_sets_each_job_beside_its_baseline(cli, tmp_p
     assert outcome.status == 0
     assert len(lines) <= 32 and max(map(len, lines)) <= 100
     for word in (
-        "ga-sgd:",
+        "cpu:",
         "admm:",
         "host:",
         "near-memory:",

@@ -9,11 +9,11 @@ from nearmem.hdl.dpu.interface import REISSUE_CYCLES
 from nearmem.host_driver.blocks.dpu.api import Account
 from nearmem.host_driver.linear.job import Job
 from nearmem.host_driver.linear.plan import Summary
-from nearmem.models.machine import Machine
-from nearmem.models.units import period_ps
+from nearmem.models.units import period_ps, seconds
 from nearmem.sims.blocks.dpu.model.phases import Phases
 from nearmem.sims.system.dpus import KERNEL, dpu_figures, dpu_ledger
 from nearmem.sims.system.events import Event
+from nearmem.sims.system.ledger import Ledger
 
 
 def rough_step_cycles(job: Job) -> float:
@@ -25,11 +25,13 @@ def rough_step_cycles(job: Job) -> float:
     return float(kernel.tasklets * per_tasklet.mean() + clears * 5 * job.layout.width)
 
 
-def figures(account: Account, job: Job, data: Summary, machine: Machine) -> dict[str, Any]:
-    """The Run's fields that follow from the account. A value is one stored feature of one sample,
-    the bias included."""
+def figures(account: Account, host: Ledger, job: Job, data: Summary) -> dict[str, Any]:
+    """The Run's fields that follow from the DPUs' account and the host's ledger. A value is one
+    stored feature of one sample, the bias included."""
+    machine = host.machine
     plan, kernel, counters = job.plan, job.layout.kernel, account.counters
     ledger = dpu_ledger(machine, account, plan.dpus, plan.dpus * account.time_ps)
+    ledger.ranks, ledger.counts = host.ranks, ledger.counts + host.counts
     for times, _, phase in Phases(job.work).of_run(counters):
         reads = np.broadcast_to(phase.reads, job.work.samples.shape).sum(axis=-1).mean()
         ledger.add(Event.DPU_DMA_READ, plan.dpus * times * reads)
@@ -47,6 +49,7 @@ def figures(account: Account, job: Job, data: Summary, machine: Machine) -> dict
     # A 32 × 16 product for the margin and a 16 × 16 one for the gradient; for ones, two additions.
     multiplies = 2 if kernel.is_binary else 8 + 4 if machine.dpu.multiplier == 8 else 2 + 1
     fields["metrics"] |= {
+        "load_s": seconds(account.load_ps),
         "cycles_per_value": kernel_ps / cycle_ps / values,
         "multiplier_bound_cycles_per_value": multiplies,
         "dma_bound_cycles_per_value": busy_ps[1] / cycle_ps / values,

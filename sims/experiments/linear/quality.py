@@ -9,6 +9,7 @@ import numpy as np
 from nearmem.host_driver.data.types import Labelled
 from nearmem.host_driver.linear.formats import Array
 from nearmem.host_driver.linear.model import LinearModel
+from nearmem.host_driver.linear.plan import Plan
 from nearmem.host_driver.linear.scaling import Scaling
 from nearmem.models.errors import InputError
 from nearmem.models.quality import auc
@@ -18,6 +19,7 @@ Target = tuple[str, float]
 Point = dict[str, float | None]
 """A `time_s`, and the quality of the model that the host had at that time."""
 
+SATURATIONS = ("saturations", "host_saturations")
 _NEAR_BEST_AUC = 0.005
 _EXACT_BITS = 6
 
@@ -57,6 +59,21 @@ class Judge:
         """The loss on the training data, and the quality."""
         loss = self.model(weights).mean_loss(self.train.x, self.train.y, class_weights)
         return {"loss": loss, **self.quality(weights)}
+
+
+def add_quality(run: Run, plan: Plan, judge: Judge | None, floating: Array | None) -> None:
+    """A gap is how much better the same algorithm does in floating point."""
+    final = run.history[-1]
+    run.metrics |= {name: final.get(name) for name in ("accuracy", "auc", "loss")}
+    twin: dict[str, float | None] = {}
+    if judge is None:
+        run.counters |= dict.fromkeys(SATURATIONS)
+    elif floating is not None and np.isfinite(floating).all():
+        twin = judge.measures(floating, plan.class_weights)
+    for name, sign in (("accuracy", 1), ("auc", 1), ("loss", -1)):
+        ours, theirs = run.metrics[name], twin.get(name)
+        gap = None if ours is None or theirs is None else sign * (theirs - ours)
+        run.metrics[f"float_gap_{name}"] = gap
 
 
 def split(data: Labelled, share: float, seed: int) -> tuple[Labelled, Labelled]:

@@ -1,35 +1,23 @@
-"""What the numbers of a linear run mean: its quality, estimates for other hardware, the verdict."""
+"""What the numbers of a linear run mean: estimates for other hardware, the verdict."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
-
-import numpy as np
 
 from nearmem.host_driver import progress
 from nearmem.host_driver.linear.algorithms import Admm, GaSgd
-from nearmem.host_driver.linear.formats import RESIDUAL_BITS, Array
-from nearmem.host_driver.linear.job import Job
-from nearmem.host_driver.linear.plan import Summary
+from nearmem.host_driver.linear.formats import RESIDUAL_BITS, is_sparse
+from nearmem.host_driver.linear.job import Job, Samples
+from nearmem.host_driver.linear.scaling import is_one_hot
 from nearmem.host_driver.linear.settings import Settings
-from nearmem.models.machine import Machine
-from nearmem.models.timing.dpu.roofline import A100, SERVER_CPU, Processor, epoch_estimate
-from nearmem.sims.experiments.linear.quality import Judge, Target
+from nearmem.host_driver.linear.threads import CPU
+from nearmem.models.timing.dpu.roofline import A100, SERVER_CPU, epoch_estimate
+from nearmem.sims.experiments.linear.quality import SATURATIONS, Judge, Target
 from nearmem.sims.report.quantities import quantity
-from nearmem.sims.report.verdicts import amount, pace
+from nearmem.sims.report.verdicts import amount, pace, speed
 from nearmem.sims.result import Run
 
 ROOFLINE = "Roofline estimates: as many epochs at peak rates, not measured"
-OWN_HOST = "this machine's host"
-_SATURATIONS = ("saturations", "host_saturations")
-
-
-def choices(job: Job) -> dict[str, Any]:
-    """What the defaults came to."""
-    kernel = job.layout.kernel
-    extra = {"kernel": str(kernel), "tasklets": kernel.tasklets, "bank_bytes": job.bank_bytes}
-    return asdict(job.plan) | extra
+_DPU_OPTIONS = ("batch", "rate", "local_steps", "rho", "pull_period", "tasklets", "shards")
 
 
 def warn_of_class_weights(weights: tuple[float, float]) -> None:
@@ -40,64 +28,67 @@ def warn_of_class_weights(weights: tuple[float, float]) -> None:
         )
 
 
-def add_quality(run: Run, job: Job, judge: Judge | None, floating: Array | None) -> None:
-    """A gap is how much better the same algorithm does in floating point."""
-    final = run.history[-1]
-    run.metrics |= {name: final.get(name) for name in ("accuracy", "auc", "loss")}
-    twin: dict[str, float | None] = {}
-    if judge is None:
-        run.counters |= dict.fromkeys(_SATURATIONS)
-    elif floating is not None and np.isfinite(floating).all():
-        twin = judge.measures(floating, job.plan.class_weights)
-    for name, sign in (("accuracy", 1), ("auc", 1), ("loss", -1)):
-        ours, theirs = run.metrics[name], twin.get(name)
-        gap = None if ours is None or theirs is None else sign * (theirs - ours)
-        run.metrics[f"float_gap_{name}"] = gap
-
-
-def roofline(job: Job, data: Summary, machine: Machine) -> dict[str, list[dict[str, Any]]]:
-    """PIM-Opt's two baselines, and the machine's own host where its memory is described."""
-    kernel, rows, processors = job.layout.kernel, [], [SERVER_CPU, A100]
-    if machine.host.same_dram:
-        link_gb_per_s = machine.cxl.gb_per_s if machine.cxl.enabled else math.inf
-        gb_per_s = min(machine.dram.peak_gb_per_s, link_gb_per_s)
-        processors.append(Processor(OWN_HOST, math.inf, gb_per_s * 1e9))
-    value_bytes = 8 if kernel.is_sparse and not kernel.is_binary else 4
-    for processor in processors:
+def roofline(samples: Samples, epochs: int) -> dict[str, list[dict[str, Any]]]:
+    """PIM-Opt's two baselines."""
+    data, rows = samples.summary, []
+    value_bytes = 8 if is_sparse(samples.x) and not is_one_hot(samples.x) else 4
+    for processor in (SERVER_CPU, A100):
         epoch_s, limit = epoch_estimate(processor, data.nonzeros * data.samples, value_bytes)
-        estimate_s = len(job.plan.rates) * epoch_s
-        rows.append({"hardware": processor.name, "estimate_s": estimate_s, "limit": limit})
+        rows.append({"hardware": processor.name, "estimate_s": epochs * epoch_s, "limit": limit})
     return {ROOFLINE: rows}
 
 
-def verdict(runs: list[Run], dpus: int, target: Target | None, judge: Judge | None) -> str:
+def verdict(
+    runs: list[Run], dpus: int, target: Target | None, judge: Judge | None, cpu_s: float | None
+) -> str:
+    """`cpu_s` is the time that the CPU would take, if it is not among the runs."""
     best, *others = sorted(runs, key=lambda run: run.time_s or 0)
-    sentences = [f"On {dpus:,} DPU{'s' * (dpus > 1)}, {best.name} takes {_time(best.time_s)}"]
+    on_dpus = [run for run in (best, *others) if "load_s" in run.metrics]
+    where = f"{dpus:,} DPU{'s' * (dpus > 1)}"
+    opening = f"On {where}, {best.name}" if "load_s" in best.metrics else "The host's CPU"
+    sentences = [f"{opening} takes {_time(best.time_s)}"]
     if judge:
         sentences[0] += (
             f" and reaches an accuracy of {best.metrics['accuracy']:.3f} on {judge.data_name} data"
         )
     for other in others:
-        speed = pace(other, best, best.name)
+        name = other.name
+        if on_dpus[0] is other:
+            name = f"On {where}, {name}"
         traffic = amount(other.link_bytes or 0, best.link_bytes or 0, "data")
         reach = f", and reaches {other.metrics['accuracy']:.3f}" if judge else ""
-        sentences.append(
-            f"{other.name} is {speed}{',' if judge else ' and'} moves {traffic}{reach}"
-        )
+        how = pace(other, best, best.name)
+        sentences.append(f"{name} is {how}{',' if judge else ' and'} moves {traffic}{reach}")
     if judge and target:
         sentences.append(_race(runs, target))
-    if saturated := [run.name for run in runs if any(map(run.counters.get, _SATURATIONS))]:
+    if cpu_s:
+        sentences.append(
+            f"The host's own CPU (--algo {CPU}) would take {_time(cpu_s)} for as many epochs, "
+            f"which is {speed(cpu_s, best.time_s or 0, best.name)}"
+        )
+    if on_dpus:
+        sentences.append(f"Loading the DPUs first takes {_time(on_dpus[0].metrics['load_s'])} more")
+    if saturated := [run.name for run in runs if any(map(run.counters.get, SATURATIONS))]:
         sentences.append(f"Values saturated under {', '.join(saturated)}; try a lower rate")
     return ". ".join(sentences) + "."
 
 
 def idle_options(
-    settings: Settings, jobs: Sequence[Job], engine: str, scheduler: str | None
+    settings: Settings, jobs: Sequence[Job], has_cpu: bool, engine: str, scheduler: str | None
 ) -> list[str]:
     """Remarks on the options that made no difference."""
-    remarks = []
-    if settings.local_steps != 1 and all(type(job.algorithm) in (Admm, GaSgd) for job in jobs):
+    remarks, usual = [], Settings()
+    given = [name for name in _DPU_OPTIONS if getattr(settings, name) != getattr(usual, name)]
+    if given and not jobs:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+        remarks.append(
+            f"{flags} {'have' if given[1:] else 'has'} no effect on {CPU}, "
+            "whose own options are --cpu-rate and --cpu-steps."
+        )
+    elif settings.local_steps != 1 and all(type(job.algorithm) in (Admm, GaSgd) for job in jobs):
         remarks.append("--local-steps has no effect without --algo ma-sgd.")
+    if (settings.cpu_rate or settings.cpu_steps) and not has_cpu:
+        remarks.append(f"--cpu-rate and --cpu-steps have no effect without --algo {CPU}.")
     if scheduler and engine != "rtl":
         remarks.append(f"--scheduler spreads RTL, and has no effect under --engine {engine}.")
     return remarks

@@ -15,7 +15,7 @@ from nearmem.models.reference.linear import jobs as linear_jobs
 from nearmem.models.reference.linear.kernel import Batches, Fixed, Floating
 from nearmem.sims.blocks.dpu.model.block import ComputingDpus
 from nearmem.sims.experiments.linear.settings import is_built_in
-from nearmem.sims.system.dpus import host_work
+from nearmem.sims.system.platform import System
 
 
 def verify(job: Job, state: State, saturations: int, machine: Machine) -> None:
@@ -28,7 +28,7 @@ def verify(job: Job, state: State, saturations: int, machine: Machine) -> None:
         dpus = ComputingDpus(machine.dpu, job, clock=None)
         job.load(dpus, with_data=False)
         (expected,) = deque(
-            job.epochs(Workers(dpus, job.layout, job.plan, host_work(machine))), maxlen=1
+            job.epochs(Workers(dpus, job.layout, job.plan, System(machine))), maxlen=1
         )
         expected_count = dpus.account.counters["saturations"]
     require_same_bits(

@@ -1,6 +1,8 @@
 """Trains logistic regression or a linear SVM in fixed point, on DPUs.
 
-  nearmem linear a9a --test a9a.t --algo admm,ma-sgd,ga-sgd --dpus 16
+  nearmem linear a9a --test a9a.t --algo admm,ma-sgd,ga-sgd,cpu --dpus 16
+
+The baseline `cpu` trains on the same data on the machine's own CPU, which is modelled.
 
 In place of a file, a generator will do. With --engine model --timing-only it may be of any size:
 

@@ -12,7 +12,7 @@ from nearmem.host_driver.linear.workers import Workers
 from nearmem.models.machine import Machine
 from nearmem.models.units import period_ps
 from nearmem.sims.experiments.linear.verify import verify
-from nearmem.sims.system.dpus import host_work
+from nearmem.sims.system.platform import System
 from tests.cocotb.bus import CocotbBus, stall_channels
 from tests.sims.experiments.linear import dense
 
@@ -33,7 +33,7 @@ async def admm(dut):
     def train():
         dpus = DpuDriver(bus, config)
         job.load(dpus)
-        (state,) = job.epochs(Workers(dpus, job.layout, job.plan, host_work(MACHINE)))
+        (state,) = job.epochs(Workers(dpus, job.layout, job.plan, System(MACHINE)))
         return state, dpus.account.counters["saturations"]
 
     state, saturations = await train()

@@ -10,7 +10,7 @@ from nearmem.models.machine.dpu import DpuConfig
 from nearmem.sims.bench.dpu import source_of
 from nearmem.sims.bench.dpu.kernels import KERNELS
 from nearmem.sims.experiments.linear.settings import find_algorithms
-from nearmem.sims.system.dpus import host_work
+from nearmem.sims.system.platform import System
 from tests import ROOT
 from tests.hdl.dpu import DEFAULT
 from tests.hdl.dpu.assembly import load_random
@@ -72,5 +72,5 @@ def test_training(data, algorithm, loss):
     job = prepare(find_algorithms(algorithm)[0], settings, samples, DEFAULT)
     with LockstepDpu(DEFAULT) as dpu:
         job.load(dpu)
-        (state,) = job.epochs(Workers(dpu, job.layout, job.plan, host_work(Machine())))
+        (state,) = job.epochs(Workers(dpu, job.layout, job.plan, System(Machine())))
     assert state["weights"].any() and dpu.compared > 2000

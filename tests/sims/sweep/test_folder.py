@@ -186,6 +186,17 @@ def test_both_engines_are_accounted_for():
     assert [run["name"] for run in runs] == ["host on rtl", "host on model"]
 
 
+def test_settings_are_ranked_by_their_mean_over_all_seeds():
+    times = {(1, 0): 1, (1, 1): None, (2, 0): 2, (2, 1): 8, (3, 0): 3, (3, 1): 5}
+    points = [
+        {"values": {"n": n, "seed": seed}, "result": result(metrics={"wait_s": time_s})}
+        for (n, seed), time_s in times.items()
+    ]
+    axes, config = {"n": [1, 2, 3], "seed": [0, 1]}, {"plot": ["wait_s"]}
+    *_, means = Sweep({"config": config, "axes": axes, "points": points}).tables()
+    assert means.rows == [["host, n 3", "4 s"], ["host, n 2", "5 s"], ["host, n 1", "–"]]
+
+
 def test_many_lines_are_split_by_the_second_axis():
     axes = {"n": [1, 2], "link": ["old", "new"], "seed": [1, 2, 3, 4, 5]}
     points = [

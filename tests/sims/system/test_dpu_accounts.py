@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nearmem.host_driver.blocks.dpu.api import Account
+from nearmem.host_driver.platform import Work, perform
 from nearmem.models.machine import load_machine
 from nearmem.sims.bench.dpu import DpuJob, bench_kernel
 from nearmem.sims.experiments.kernel.run import run_kernel
@@ -15,8 +16,9 @@ from nearmem.sims.experiments.kernel.settings import KernelJob
 from nearmem.sims.experiments.upmem.run import run_upmem
 from nearmem.sims.experiments.upmem.settings import UpmemJob
 from nearmem.sims.setup import Setup
-from nearmem.sims.system.dpus import dpu_ledger, host_work
+from nearmem.sims.system.dpus import dpu_ledger
 from nearmem.sims.system.events import Part
+from nearmem.sims.system.platform import System
 from tests.host_driver.upmem.conftest import built  # noqa: F401
 from tests.sims.experiments.linear import ALGORITHMS, train
 
@@ -134,8 +136,10 @@ def test_upmem(built, keys, command):  # noqa: F811
 def test_the_host_adds_models_up_at_the_rates_of_its_threads():
     """Two threads each take one of two models of 4 KB, at 1 GB/s and 128 ns for each 128 B."""
     keys = {"host.threads": 2, "host.thread_gb_per_s": 1, "host.add_128b_ns": 128}
-    time_ps, _ = host_work(load_machine("recnmp", keys | {"host.reaction_ns": 500}))(8000, False)
-    assert time_ps == (4000 + 4000 + 500) * 1000
+    system = System(load_machine("recnmp", keys))
+    assert perform(system, "add", Work(cached_bytes=8000, added_bytes=8000)) == (4000 + 4000) * 1000
+    overlapped = Work(cached_bytes=8000, added_bytes=2000, is_prefetched=True)
+    assert perform(system, "add", overlapped) == 4000 * 1000
 
 
 def test_a_busy_dpu_draws_what_upmem_says():

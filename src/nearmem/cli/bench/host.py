@@ -28,3 +28,8 @@ def show(result: Result, args: Namespace) -> None:
             f"{run.name} {run.metrics[key]:.3g}" for run in result.runs[:-1] if key in run.metrics
         ]
         print(f"{key} = {value:.3g}" + f"  # {', '.join(skews)}" * bool(skews))
+    for title, rows in result.tables.items():
+        print(f"\n# {title}")
+        for row in rows:
+            times = f"{row['loop_ns']:5.2f} {row['model_ns']:5.2f}"
+            print(f"# {times}  {row['data']}, in {row['samples_in']}")

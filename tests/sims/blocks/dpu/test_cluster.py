@@ -16,7 +16,7 @@ from nearmem.sims.blocks.dpu.cluster import block
 from nearmem.sims.blocks.dpu.cluster.block import SpreadDpus
 from nearmem.sims.blocks.dpu.open import open_dpus
 from nearmem.sims.setup import Setup
-from nearmem.sims.system.dpus import host_work
+from nearmem.sims.system.platform import System
 from tests.sims.experiments.linear import dense, valued
 
 SETUP = Setup()
@@ -51,7 +51,7 @@ def never(timeout):
 def trained(job, dpus):
     with dpus:
         job.load(dpus)
-        for state in job.epochs(Workers(dpus, job.layout, job.plan, host_work(SETUP.machine))):
+        for state in job.epochs(Workers(dpus, job.layout, job.plan, System(SETUP.machine))):
             weights = state["weights"].tolist()
             if isinstance(dpus, SpreadDpus):
                 dpus.mark_restart_point()

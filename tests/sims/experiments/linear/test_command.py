@@ -8,7 +8,7 @@ import pytest
 
 from nearmem import LinearClassifier
 from nearmem.host_driver.linear.synthetic import Synthetic
-from nearmem.sims.experiments.linear import run as linear
+from nearmem.sims.experiments.linear import on_dpus
 from tests import ROOT
 
 EXAMPLE = ROOT / "examples" / "own_optimiser.py"
@@ -43,10 +43,9 @@ def test_what_a_result_holds(cli, tmp_path):
         assert 0 < abs(run["metrics"]["float_gap_loss"]) < 1e-3
     assert (own["name"], own["metrics"]["float_gap_loss"]) == ("local-momentum", None)
 
-    ((title, (cpu, gpu, own_host)),) = result["tables"].items()
+    ((title, (cpu, gpu)),) = result["tables"].items()
     assert "estimates" in title
     assert cpu["estimate_s"] == pytest.approx(3 * 256 * 8 * 4 / 409.6e9)
-    assert own_host["estimate_s"] == pytest.approx(3 * 256 * 8 * 4 / 307.2e9, rel=0.01)
     assert gpu["estimate_s"] < cpu["estimate_s"]
     events = json.loads((tmp_path / "timeline.json").read_text())["traceEvents"]
     assert sum(each["name"] == "kernel" for each in events) == 3 + 24 + 24 + 3
@@ -78,6 +77,8 @@ def test_what_a_result_holds(cli, tmp_path):
         ("dense: --tasklets 25", "25 tasklets: expected 1 to 24"),
         ("dense: --rate 1e6 --class-weight 1e4,1e4", "beyond what fixed point holds"),
         ("dense: --test other", "--test has no use"),
+        ("dense: --validation 0.9", "at most 0.5"),
+        ("dense: --algo cpu --cpu-steps 0", "cpu_steps = 0"),
         ("dense: --timing-only", "--engine model"),
     ],
 )
@@ -95,6 +96,7 @@ def test_bad_options(cli, arguments, message):
         ("1 1:1\n0 1:nan\n", [], "line 2"),
         ("1 1:1\n0 1000000000000:1\n", [], "line 2"),
         ("1 1:1\n0 100000000:1\n", [], "100,000,000 features"),
+        ("1 1:1\n0 1:2\n0 1:3\n", ["--validation", 0.2], "two samples of each class"),
         ("1 1:1\n0 1:50\n", ["--no-scale"], "a feature is 50"),
     ],
 )
@@ -133,6 +135,6 @@ def test_a_long_run_is_announced_before_it_starts(cli, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(linear, "_opened", interrupt)
+    monkeypatch.setattr(on_dpus, "_opened", interrupt)
     assert "--engine model" in " ".join(cli("linear", "dense:", "--epochs", 5000).err.split())
     assert "will take" not in cli("linear", "dense:", "--epochs", 1).err
