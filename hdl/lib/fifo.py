@@ -28,16 +28,25 @@ class Ram:
             self._banks.append((names, write_port, read_port))
 
     def write(self, address: Value, entry: Port, enable: Value) -> None:
+        address, enable = self._net("write_address", address), self._net("write_enable", enable)
         for names, port, _ in self._banks:
             word = Cat(getattr(entry, name) for name in names)
             self._m.d.comb += [port.addr.eq(address), port.data.eq(word), port.en.eq(enable)]
 
     def read(self, address: Value, entry: Port, enable: Value | None = None) -> None:
+        address = self._net("read_address", address)
+        enable = None if enable is None else self._net("read_enable", enable)
         for names, _, port in self._banks:
             word = Cat(getattr(entry, name) for name in names)
             self._m.d.comb += [port.addr.eq(address), word.eq(port.data)]
             if enable is not None:
                 self._m.d.comb += port.en.eq(enable)
+
+    def _net(self, name: str, value: Value) -> Signal:
+        """Banks that share their addresses and enables are exported as one memory."""
+        net = Signal(len(value), name=name)
+        self._m.d.comb += net.eq(value)
+        return net
 
 
 def _banks(channel: Channel) -> list[list[str]]:

@@ -54,11 +54,12 @@ def _siblings(component: wiring.Component, path: tuple[Any, ...]) -> list[str]:
 
 
 def to_rtlil(
-    component: wiring.Component, name: str, *, reset: bool = True
+    component: wiring.Component, name: str, *, reset: bool = True, merge: bool = True
 ) -> tuple[str, list[Pin]]:
     """The netlist of a module `name`, and its pins other than `clk` and `rst`.
 
-    Without `reset` there is no `rst`, and the registers start from their reset values.
+    Without `reset` there is no `rst`, and the registers start from their reset values. Without
+    `merge`, each instance has a module of its own.
     """
     m = Module()
     m.domains.sync = domain = ClockDomain(reset_less=not reset)
@@ -72,10 +73,10 @@ def to_rtlil(
     text = rtlil.convert(m, name=name, ports=signals, emit_src=False)
     # Amaranth joins module names with dots, which Verilog can only write escaped.
     text = re.sub(rf"\\{name}\.\S+", lambda found: re.sub(r"[.$]", "_", found[0]), text)
-    return _merge_equal_modules(text), pins
+    return merge_equal_modules(text) if merge else text, pins
 
 
-def _merge_equal_modules(netlist: str) -> str:
+def merge_equal_modules(netlist: str) -> str:
     """Amaranth writes a module for every instance. This keeps the first of those that are equal."""
     while True:
         first_with: dict[str, str] = {}

@@ -11,7 +11,6 @@ from typing import Any
 
 from nearmem.hdl.fpga.export.srams import Sram, without_srams
 from nearmem.hdl.lib.design import BLOCKS
-from nearmem.hdl.lib.netlist import to_rtlil
 from nearmem.host_driver import progress
 from nearmem.host_driver.cache import cached
 from nearmem.host_driver.tools import run_tool
@@ -119,7 +118,7 @@ def map_to_silicon(job: _Arguments) -> Silicon:
     with progress.task("Reading the cell library"):
         library = read_library(Path(job.liberty), job.dont_use or ())
     with progress.task(f"Elaborating the {design.name}"):
-        netlist, srams = without_srams(to_rtlil(design.component(), f"nearmem_{design.name}")[0])
+        netlist, _, srams = without_srams(design.component(), f"nearmem_{design.name}")
     with progress.task(f"Mapping the {design.name} to cells (once); this may take minutes"):
         kinds, paths = measure(netlist, srams, library)
     cells: dict[str, Gate | FlipFlop] = {"flip_flop": library.flip_flop, **library.gates}

@@ -68,7 +68,7 @@ def exported_verilog(design):
     def export(folder):
         (folder / f"{top}.v").write_text(export_verilog(design))
 
-    writers = [*sorted(_EXPORT.glob("*.py")), _EXPORT / "templates" / "block.v.j2"]
+    writers = [*sorted(_EXPORT.glob("*.py")), *sorted(_EXPORT.glob("templates/*.v.j2"))]
     inputs = [design.top, design.config.model_dump_json(), *design.sources(), *writers]
     return cached(f"{design.name}-verilog", inputs, export) / f"{top}.v"
 

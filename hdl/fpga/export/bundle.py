@@ -13,10 +13,11 @@ import jinja2
 from amaranth.hdl import Fragment
 
 from nearmem.hdl.fpga.export.source_names import name_variables
-from nearmem.hdl.fpga.export.verilog import reviewable
+from nearmem.hdl.fpga.export.srams import without_srams
+from nearmem.hdl.fpga.export.verilog import reviewable, zeroing
 from nearmem.hdl.fpga.wrappers import WRAPPERS, wrapped
 from nearmem.hdl.lib.design import Design
-from nearmem.hdl.lib.netlist import port_pins, to_rtlil, to_verilog
+from nearmem.hdl.lib.netlist import port_pins, to_verilog
 from nearmem.models.machine.section import Section
 
 # Each is Verilator's view of how Yosys writes Verilog, not of the design.
@@ -89,11 +90,12 @@ def _gateware_facts(design: Design) -> dict[str, Any]:
     config, read_keys = _watched(design.config)
     titles, component = _titles(design), replace(design, config=config).component()
     name_variables(component)
-    netlist, pins = to_rtlil(component, titles["module"])
+    netlist, pins, srams = without_srams(component, titles["module"])
     return titles | {
         "description": inspect.getdoc(component),
         "parameters": design.config.model_dump(include=read_keys),
         "pins": pins,
+        "srams": srams,
         "verilog": reviewable(to_verilog(netlist)),
     }
 
@@ -119,7 +121,7 @@ def _render(template: str, facts: dict[str, Any]) -> str:
         keep_trailing_newline=True,
     )
     templates.filters |= {"line": _one_line, "snake": _snake_case}
-    return templates.get_template(f"{template}.j2").render(facts)
+    return templates.get_template(f"{template}.j2").render(facts, zeroing=zeroing)
 
 
 def _is_encoding(value: object) -> bool:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from nearmem.hdl.lib.netlist import MODULE, Pin
+from amaranth.lib import wiring
+
+from nearmem.hdl.lib.netlist import MODULE, Pin, merge_equal_modules, to_rtlil
 
 # A smaller memory is not worth a macro's decoders and sense amplifiers.
 LEAST_WORDS, LEAST_BITS = 32, 2048
@@ -94,8 +96,9 @@ class _Bank(NamedTuple):
         return self.words, *enables, *addresses, *sees, is_masked and self.name
 
 
-def without_srams(netlist: str) -> tuple[str, list[Sram]]:
-    """Takes Amaranth's RTLIL. The modules of the memories are left for the caller to define."""
+def without_srams(component: wiring.Component, name: str) -> tuple[str, list[Pin], list[Sram]]:
+    """As `to_rtlil`, but each memory has a module of its own, which the caller must define."""
+    netlist, pins = to_rtlil(component, name, merge=False)
     srams: list[Sram] = []
 
     def replace(module: re.Match[str]) -> str:
@@ -108,7 +111,7 @@ def without_srams(netlist: str) -> tuple[str, list[Sram]]:
             text = text.replace(last, _instance(sram, banks))
         return text
 
-    return MODULE.sub(replace, netlist), srams
+    return merge_equal_modules(MODULE.sub(replace, netlist)), pins, srams
 
 
 def _large_memories(body: str) -> list[list[_Bank]]:

@@ -65,10 +65,13 @@ def _portable(verilog: str) -> str:
 
 
 def _zeroed_in_simulation(found: re.Match[str]) -> str:
-    """No block needs its memories' first contents, but a simulator's X would spread from them."""
     memory, last, contents = found.groups()
-    block = "zero_" + memory.strip("\\ ")
-    return found[0].replace(contents, _ZEROING.format(block=block, last=last, memory=memory))
+    return found[0].replace(contents, zeroing(memory, int(last)))
+
+
+def zeroing(memory: str, last: int) -> str:
+    """No block needs its memories' first contents, but a simulator's X would spread from them."""
+    return _ZEROING.format(block="zero_" + memory.strip("\\ "), last=last, memory=memory)
 
 
 def _renamed(module: str, names: dict[str, str]) -> str:
