@@ -5,17 +5,19 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from nearmem.hdl.dpu.interface import (
     EXTENDED_OPCODE,
     MULTIPLY_OPCODE,
+    PACKED_OPCODE,
     SPECIAL_OPCODE,
     Extended,
+    Packed,
     Special,
 )
-from nearmem.hdl.dpu.stages import CONTROL, Alu, Compare, Size, extended
+from nearmem.hdl.dpu.stages import CONTROL, SOURCE, Alu, Compare, Size, extended
 from nearmem.hdl.lib.pipeline import View, named, packed
 from nearmem.models.machine.dpu import DpuConfig
 
@@ -25,7 +27,7 @@ _ANY, _ZERO, _ONE, _ZERO_OR_ALTERNATE = "-------", "0000000", "0000001", "0-0000
 
 
 class Opcode(IntEnum):
-    """The opcodes of the RISC-V unprivileged specification, and our own three."""
+    """The opcodes of the RISC-V unprivileged specification, and our own four."""
 
     LOAD = 0x03
     FENCE = 0x0F
@@ -40,6 +42,7 @@ class Opcode(IntEnum):
     MULTIPLY = MULTIPLY_OPCODE
     SPECIAL = SPECIAL_OPCODE
     EXTENDED = EXTENDED_OPCODE
+    PACKED = PACKED_OPCODE
 
 
 class _Rule(NamedTuple):
@@ -78,10 +81,15 @@ def _rules(config: DpuConfig) -> Iterator[_Rule]:
         yield _Rule(opcode, logic, funct7, fields)
         yield _Rule(opcode, [Alu.SHIFT_LEFT], _ZERO, fields)
         yield _Rule(opcode, [Alu.SHIFT_RIGHT], _ZERO_OR_ALTERNATE, f"{fields} alternate")
-    if config.extended_isa:
-        yield _Rule(Opcode.OP, (2, 4, 6), "0010000", "rd add scaled")  # Zba: sh1add to sh3add
+    if config.has_wide_loads:
         yield _Rule(Opcode.LOAD, [Size.PAIR], _ANY, "rd from_immediate load pair")
         yield _Rule(Opcode.STORE, [Size.PAIR], _ANY, "from_immediate store pair")
+    if config.dot_product:
+        yield _Rule(Opcode.PACKED, [Packed.DOT4, Packed.DOT2], _ZERO, "rd dot pair")
+    if config.rounding_shift:
+        yield _Rule(Opcode.PACKED, [Packed.ROUND], _ZERO, "rd rounds")
+    if config.extended_isa:
+        yield _Rule(Opcode.OP, (2, 4, 6), "0010000", "rd add scaled")  # Zba: sh1add to sh3add
         yield _Rule(Opcode.EXTENDED, [Extended.ADD_CARRY], "0-0000-", "rd add alternate carries")
         yield _Rule(Opcode.EXTENDED, [Extended.MULTIPLY_STEP], "00-----", "rd step")
         yield _Rule(
@@ -109,19 +117,19 @@ def _rules(config: DpuConfig) -> Iterator[_Rule]:
 class Decoder(wiring.Component):
     """Decodes RV32I and the custom instructions in one cycle.
 
-    `sources` are the three registers to read, and come without that delay. The third is what a
-    store stores, or else rd, which the multiply steps and DMA read. A store of a pair takes its
-    high word from the second. `fence` does nothing, since memory is accessed in order; `ecall`
-    and whatever the block was built without are illegal.
+    `s5_sources` are the three registers to read, and come without that delay. The third is what a
+    store stores, or else rd, which the multiply steps, the dot products and DMA read. `fence` does
+    nothing, since memory is accessed in order. `ecall`, a pair that begins at an odd register, and
+    whatever the block was built without are illegal.
     """
 
     s5_word: Signal
-    s5_sources: Signal
+    s5_sources: View
     s6_control: View
     s6_immediate: Signal
 
     def __init__(self, config: DpuConfig) -> None:
-        super().__init__({"s5_word": In(32), "s5_sources": Out(15)})
+        super().__init__({"s5_word": In(32), "s5_sources": Out(data.ArrayLayout(SOURCE, 3))})
         self.s6_control = Signal(CONTROL, reset_less=True)
         self.s6_immediate = Signal(32, reset_less=True)
         self._config = config
@@ -129,21 +137,40 @@ class Decoder(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         word, rule = self.s5_word, self._match(m)
-        rd, rs1, rs2, funct3 = word[7:12], word[15:20], word[20:25], word[12:15]
+        rd, funct3 = word[7:12], word[12:15]
         own_bits = packed(CONTROL, -1, rd=rd, funct3=funct3, funct7=word[25:], alternate=word[30])
-        is_store = self._is(Opcode.STORE)
-        second, third = rs2, named(m, "s5_third", Mux(is_store, rs2, rd))
-        odd_pair = Const(0)
-        if self._config.extended_isa:
-            second = rs2 | (is_store & rs2.any())  # both words of x0's pair are zero
-            odd_pair = rule.pair & third[0]
-        faults = packed(CONTROL, illegal=odd_pair, breakpoint=word == _EBREAK)
+        odd_pairs = [each.is_pair & each.register[0] for each in self.s5_sources]
+        odd_pairs.append(rule.pair & rule.load & rd[0])
+        is_illegal = Cat(odd_pairs).any() if self._config.has_pairs else Const(0)
+        faults = packed(CONTROL, illegal=is_illegal, breakpoint=word == _EBREAK)
         m.d.sync += [
             self.s6_control.eq(rule.as_value() & own_bits.as_value() | faults.as_value()),
             self.s6_immediate.eq(self._immediate()),
         ]
-        m.d.comb += self.s5_sources.eq(Cat(Mux(self._is(Opcode.LUI), 0, rs1), second, third))
+        m.d.comb += self.s5_sources.eq(Cat(self._sources(m)))
         return m
+
+    def _sources(self, m: Module) -> list[View]:
+        """They follow from the opcode, and not from the rule, which takes longer to find."""
+        word, is_store = self.s5_word, named(m, "s5_is_store", self._is(Opcode.STORE))
+        rd, funct3, rs1, rs2 = word[7:12], word[12:15], word[15:20], word[20:25]
+        is_custom = self._is(Opcode.MULTIPLY, Opcode.SPECIAL, Opcode.EXTENDED, Opcode.PACKED)
+        is_custom = named(m, "s5_is_custom", is_custom)
+        registers = (
+            Mux(self._is(Opcode.LUI, Opcode.AUIPC, Opcode.JAL), 0, rs1),
+            Mux(self._is(Opcode.OP, Opcode.BRANCH) | is_custom, rs2, 0),
+            Mux(is_store, rs2, Mux(is_custom, rd, 0)),
+        )
+        is_packed = self._is(Opcode.PACKED)
+        pairs = (
+            is_packed,
+            is_packed & (funct3 == Packed.DOT4),
+            is_packed & (funct3 != Packed.ROUND) | is_store & (funct3 == Size.PAIR),
+        )
+        return [
+            packed(SOURCE, register=register, is_pair=is_pair & self._config.has_pairs)
+            for register, is_pair in zip(registers, pairs, strict=True)
+        ]
 
     def _match(self, m: Module) -> View:
         word, matched = self.s5_word, Signal(CONTROL, name="s5_rule")
@@ -155,8 +182,8 @@ class Decoder(wiring.Component):
                 m.d.comb += matched.eq(packed(CONTROL, illegal=1))
         return matched
 
-    def _is(self, opcode: Opcode) -> View:
-        return self.s5_word[2:7] == opcode >> 2
+    def _is(self, *opcodes: Opcode) -> View:
+        return self.s5_word[2:7].matches(*(opcode >> 2 for opcode in opcodes))
 
     def _immediate(self) -> Value:
         word, zero = self.s5_word, Const(0, 1)
@@ -164,7 +191,7 @@ class Decoder(wiring.Component):
             (self._is(Opcode.STORE), Cat(word[7:12], word[25:31])),
             (self._is(Opcode.BRANCH), Cat(zero, word[8:12], word[25:31], word[7])),
             (self._is(Opcode.JAL), Cat(zero, word[21:31], word[20], word[12:20])),
-            (self._is(Opcode.LUI) | self._is(Opcode.AUIPC), Cat(Const(0, 12), word[12:31])),
+            (self._is(Opcode.LUI, Opcode.AUIPC), Cat(Const(0, 12), word[12:31])),
         )
         immediate = extended(word[20:31], word[31])
         for applies, bits in formats:

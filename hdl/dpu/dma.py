@@ -111,6 +111,7 @@ class DmaQueue(wiring.Component):
             put.data.eq(self.s9_tasklet),
             put.en.eq(self.s9_commit),
             get.addr.eq(head),
+            get.en.eq((due != head) & ~self.requests.valid),
             self.empty.eq(tail == head),
         ]
         taken = named(m, "request_taken", fires(self.requests))
@@ -197,7 +198,7 @@ class DmaMover(wiring.Component):
                 sender.begin(Mux(to_mram, words, 0))
                 m.next = "move"
             with m.State("move"):
-                m.d.comb += self.uses_wram.eq(wram.write | sender.step())
+                m.d.comb += [wram.read.eq(sender.step()), self.uses_wram.eq(wram.write | wram.read)]
                 m.d.sync += [
                     bus.ar.valid.eq(bus.ar.valid & ~bus.ar.ready),
                     bus.aw.valid.eq(bus.aw.valid & ~bus.aw.ready),

@@ -105,14 +105,13 @@ class Execute(wiring.Component):
             result = Mux(applies, value, result)
         next_pc, bad_jump = self._next_pc(m, control, total, less, following)
 
-        sets_stack = control.add & (control.rd == _STACK_POINTER)
         faults = packed(
             FAULTS,
             breakpoint=control.breakpoint,
             illegal_instruction=control.illegal,
             bad_address=(control.load | control.store) & ~self._is_reachable(control, total),
             bad_dma=(control.dma_read | control.dma_write) & self.s8_bad_dma,
-            stack_overflow=sets_stack & (total < self._stack_limit(m)),
+            stack_overflow=self._overflows_stack(m, total),
             bad_jump=bad_jump & ~control.stop,
         )
         m.d.sync += [
@@ -189,18 +188,19 @@ class Execute(wiring.Component):
     def _is_reachable(self, control: View, address: Value) -> View:
         size: View = SIZE_BITS(control.funct3)
         misaligned = address[0] & (size.half | size.word) | address[1] & size.word
-        if self._config.extended_isa:
+        if self._config.has_wide_loads:
             misaligned |= address[2] & control.pair
         return within(address, WRAM_BASE, self._config.wram_bytes) & ~misaligned
 
-    def _stack_limit(self, m: Module) -> View:
+    def _overflows_stack(self, m: Module, total: Value) -> View:
         m.submodules.limits = limits = Memory(shape=32, depth=MAX_TASKLETS, init=[])
         read, write, host = limits.read_port(), limits.write_port(), self._limit_window
         m.d.comb += [
             read.addr.eq(self.s7_slot.tasklet),
+            read.en.eq(self.s7_control.add & (self.s7_control.rd == _STACK_POINTER)),
             write.addr.eq(host.index),
             write.data.eq(host.write_data),
             write.en.eq(host.write & ~self.running),
         ]
         m.d.sync += host.refuse.eq(~write.en)
-        return read.data
+        return staged(m, "s8_sets_stack", read.en) & (total < read.data)

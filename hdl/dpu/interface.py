@@ -40,10 +40,11 @@ class Space(IntEnum):
     """Writing units' numbers as uint32 adds up their profiles. At address 1 it also clears them."""
 
 
-# RISC-V's custom-0, custom-1 and custom-2 opcodes. All are used with the R format.
+# RISC-V's custom-0 to custom-3 opcodes. All are used with the R format.
 MULTIPLY_OPCODE = 0x0B
 SPECIAL_OPCODE = 0x2B
 EXTENDED_OPCODE = 0x5B
+PACKED_OPCODE = 0x7B
 
 
 class Special(IntEnum):
@@ -82,6 +83,22 @@ class Extended(IntEnum):
     """rd = 2 * rs1, or if that is at least rs2, rd = 2 * rs1 - rs2 + 1."""
     LEADING_ZEROS = 3
     """rd = the number of leading zeros of rs1."""
+
+
+class Packed(IntEnum):
+    """`funct3` under PACKED_OPCODE. `funct7` is 0, and all numbers are signed.
+
+    A pair is an even register with the next one as its high word, as in Zilsd. The pair x0 is zero.
+    """
+
+    DOT4 = 0
+    """With `dot_product`, the pair rd gains the dot product of the four 16-bit numbers in the pair
+    rs1 and the four in the pair rs2. The sum wraps at 64 bits."""
+    DOT2 = 1
+    """The same for the two words of the pair rs1, and the two 16-bit numbers in rs2."""
+    ROUND = 2
+    """With `rounding_shift`, rd = the pair rs1 shifted right by rs2 modulo 32, rounded half up,
+    and saturated to a word."""
 
 
 class Fault(IntEnum):
@@ -184,6 +201,9 @@ REGISTERS = RegisterMap(
                 Field("lock_keeps_turn", 1, "A tasklet that waits for a lock keeps its turn."),
                 Field("dma_slot_bytes", 4, "A DMA takes an issue slot for this many bytes."),
                 Field("locks", 10, "Hardware locks."),
+                Field("wide_loads", 1, "It has 64-bit loads and stores, whatever else it has."),
+                Field("dot_product", 1, "It has the packed dot products."),
+                Field("rounding_shift", 1, "It has the rounding shift."),
             ],
         ),
     ],

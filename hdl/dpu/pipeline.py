@@ -21,6 +21,7 @@ from nearmem.hdl.dpu.execute import Execute
 from nearmem.hdl.dpu.frontend import PC_WRITE, Frontend
 from nearmem.hdl.dpu.interface import RETIRED
 from nearmem.hdl.dpu.multiplier import NarrowMultiplier, WideMultiplier
+from nearmem.hdl.dpu.packed import DotProduct, RoundingShift
 from nearmem.hdl.dpu.scheduler import Scheduler
 from nearmem.hdl.dpu.scratchpad import Scratchpad, loaded_value
 from nearmem.hdl.dpu.sigmoid import Sigmoid
@@ -45,7 +46,7 @@ class Pipeline(wiring.Component):
         self.frontend = Frontend(config, windows)
         self.execute = Execute(config, windows["stack_limit"])
         self.commit = Commit(config.locks)
-        self.scratchpad = Scratchpad(config.wram_bytes, windows["wram"], config.extended_isa)
+        self.scratchpad = Scratchpad(config.wram_bytes, windows["wram"], config.has_wide_loads)
         self.dma_queue = DmaQueue(config)
 
     def elaborate(self, platform: object) -> Module:
@@ -63,7 +64,7 @@ class Pipeline(wiring.Component):
         slot, front, queue = self.scheduler.slot, self.frontend, self.dma_queue
         execute = self.execute
         m.d.comb += [
-            front.s2_tasklet.eq(slot(2).tasklet),
+            front.s2_slot.eq(slot(2)),
             front.s5_tasklet.eq(slot(5).tasklet),
             execute.cycles.eq(self.cycles),
             execute.s7_control.eq(front.s7_control),
@@ -129,8 +130,12 @@ class Pipeline(wiring.Component):
         s10_result = (staged(m, "s10_result", execute.s9_result) + product)[:32]
         if self._config.extended_isa:
             s10_result = Mux(s10_control.lock, self.commit.s10_was_taken, s10_result)
+        if self._config.rounding_shift:
+            s10_result = Mux(s10_control.rounds, self._rounded(m), s10_result)
         s11_result = staged(m, "s11_result", s10_result)
         value = self._late_result(m, s12_control, staged(m, "s12_result", s11_result))
+        if self._config.has_wide_loads or self._config.dot_product:
+            value = self._write_pairs(m, s12_control, value)
         s13_record = staged(m, "s13_record", Cat(value[:32], s12_place))
         m.d.comb += [
             self.frontend.s13_retired.eq(s13_record),
@@ -138,17 +143,40 @@ class Pipeline(wiring.Component):
             self.retire.record.eq(s13_record),
         ]
         if self._config.extended_isa:
-            self._join_pairs(m, s12_control)
             counted = execute.instructions
             m.d.sync += counted.eq(Mux(self.running, counted + self.commit.s9_retires, 0))
 
-    def _join_pairs(self, m: Module, s12_control: View) -> None:
-        front, wram = self.frontend, self.scratchpad
+    def _rounded(self, m: Module) -> View:
+        front = self.frontend
+        m.submodules.rounding = rounding = RoundingShift()
         m.d.comb += [
-            wram.s9_high.eq(staged(m, "s9_high", staged(m, "s8_high", front.s7_high))),
-            front.s13_pair.eq(staged(m, "s13_pair", s12_control.pair)),
-            front.s13_high.eq(staged(m, "s13_high", wram.s12_high)),
+            rounding.s7_control.eq(front.s7_control),
+            rounding.s7_a.eq(Cat(front.s7_a, front.s7_highs[0])),
+            rounding.s7_distance.eq(front.s7_b),
         ]
+        return rounding.s10_word
+
+    def _write_pairs(self, m: Module, s12_control: View, low: Value) -> Value:
+        """Gives the low word of the result, and hands the high word to the register file."""
+        front, wram = self.frontend, self.scratchpad
+        s9_high = staged(m, "s9_high", staged(m, "s8_high", front.s7_highs[2]))
+        high: Value = wram.s12_high
+        if self._config.dot_product:
+            m.submodules.dot = dot = DotProduct()
+            m.d.comb += [
+                dot.s7_control.eq(front.s7_control),
+                dot.s7_a.eq(Cat(front.s7_a, front.s7_highs[0])),
+                dot.s7_b.eq(Cat(front.s7_b, front.s7_highs[1])),
+                dot.s9_sum.eq(Cat(self.execute.s9_store_data, s9_high)),
+            ]
+            low = Mux(s12_control.dot, dot.s12_sum[:32], low)
+            high = Mux(s12_control.dot, dot.s12_sum[32:], high)
+        m.d.comb += [
+            wram.s9_high.eq(s9_high),
+            front.s13_pair.eq(staged(m, "s13_pair", s12_control.pair)),
+            front.s13_high.eq(staged(m, "s13_high", high)),
+        ]
+        return low
 
     def _late_result(self, m: Module, control: View, result: Value) -> Value:
         loaded = loaded_value(self.scratchpad.s12_word, result[:2], control.funct3)

@@ -15,6 +15,7 @@ READ_LATENCY = 3
 DMA_PORT = wiring.Signature(
     {
         "word": Out(WRAM_WORD_BITS),
+        "read": Out(1),
         "write": Out(1),
         "write_data": Out(32),
         "write_free": In(1),
@@ -82,6 +83,7 @@ class Scratchpad(wiring.Component):
         ]
         m.d.comb += [
             port.addr.eq(place),
+            port.en.eq(staged(m, "reading", self.s9_load | dma.read) | host.read & host_allowed),
             host.read_data.eq(word),
             dma.read_data.eq(self.s12_word),
             dma.read_free.eq(~self.s9_load),

@@ -40,7 +40,7 @@ class Sigmoid(wiring.Component):
         wanted = Signal(4, reset_less=True)  # in stages 8 to 11
         negative = Signal(5, reset_less=True)  # in stages 8 to 12
         index = Signal(range(SIGMOID_ENTRIES))
-        s9_entry = self._look_up(m, index)
+        s9_entry = self._look_up(m, index, wanted[0])
         m.d.sync += wanted.eq(Cat(self.s7_wanted, wanted))
         # The stages rest while they are empty, which saves a simulator's time as it does power.
         with m.If(self.s7_wanted | wanted.any()):
@@ -59,14 +59,14 @@ class Sigmoid(wiring.Component):
         ]
         return m
 
-    def _look_up(self, m: Module, index: View) -> View:
+    def _look_up(self, m: Module, index: View, wanted: View) -> View:
         m.submodules.table = table = Memory(shape=32, depth=SIGMOID_ENTRIES, init=[])
         read, write, host = table.read_port(), table.write_port(), self._window
         # The host's address and data hold for some cycles, so the write may come one late.
         writing = staged(m, "writing", host.write & ~self.running)
         m.d.comb += [
             read.addr.eq(index),
-            read.en.eq(~writing),
+            read.en.eq(wanted & ~writing),
             write.addr.eq(host.index),
             write.data.eq(host.write_data),
             write.en.eq(writing),

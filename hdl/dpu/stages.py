@@ -73,13 +73,18 @@ CONTROL = data.StructLayout(
         "from_immediate": 1,
         "illegal": 1,
         "breakpoint": 1,
-        # These are set only in a DPU with the extended instructions.
+        # These are set only in a DPU with the optional instructions.
         "scaled": 1,  # rs1 is shifted left before it is added
-        "pair": 1,  # two registers are loaded or stored
+        "pair": 1,  # a pair of registers is written, or stored
         "carries": 1,
         "step": 1,
+        "dot": 1,
+        "rounds": 1,
     }
 )
+
+# A register that an instruction reads. A source that it does not have is x0, which needs no read.
+SOURCE = data.StructLayout({"register": 5, "is_pair": 1})
 
 # How an issue ended, for the scheduler. No bit is set for an empty slot or after a fault.
 _OUTCOMES = ("go_on", "dma", "barrier", "sleep", "blocked", "stop")

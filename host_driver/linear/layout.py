@@ -25,13 +25,15 @@ PIECE = 64
 RUN = 32
 """Non-zeros that the kernel takes from a stream between two checks for a refill."""
 STREAM_BYTES = 256
+"""What a tasklet reads ahead, unless its Kernel says more."""
 COUNT_BYTES = 8
 MOST_WIDTH = 2**23 - 1
-"""A sparse row's header holds twice its non-zeros in three bytes."""
 
 _SOURCE = Path(__file__).parent / "kernel" / "main.c"
 _STACK_BYTES = 256
-_MOST_RESIDENT = 2**15 - 1
+_MOST_HELD = 2**15 - 1
+"""A sparse row's header holds twice its non-zeros in two bytes."""
+_LONGER_STREAM_BYTES = 1024, 512
 
 
 class Command(NamedTuple):
@@ -65,6 +67,7 @@ class Kernel:
     is_resident: bool
     """Whether the weights stay in the scratchpad during a launch."""
     tasklets: int
+    stream_bytes: int = STREAM_BYTES
 
     def compile(self, config: DpuConfig) -> Program:
         shared = ("FEATURE_BITS", "WEIGHT_BITS", "WEIGHT_LIMIT", "RESIDUAL_BITS", "PULL_BITS")
@@ -75,8 +78,8 @@ class Kernel:
             "RESIDENT": int(self.is_resident),
             "PIECE": PIECE,
             "RUN": RUN,
-            "STREAM_BYTES": STREAM_BYTES,
-            "SLACK_BYTES": self.refill_bytes - STREAM_BYTES,
+            "STREAM_BYTES": self.stream_bytes,
+            "SLACK_BYTES": self.refill_bytes - self.stream_bytes,
             **{name: getattr(formats, name) for name in shared},
         }
         return compile_program(
@@ -85,7 +88,12 @@ class Kernel:
 
     @property
     def index_bytes(self) -> int:
-        return 2 if self.is_resident else 3
+        return 2 if self.is_resident else 4
+
+    @property
+    def gathers(self) -> bool:
+        """Whether each batch begins by copying the weights that it uses most to the scratchpad."""
+        return self.is_sparse and not self.is_resident
 
     @property
     def value_bytes(self) -> int:
@@ -93,8 +101,8 @@ class Kernel:
 
     @property
     def refill_bytes(self) -> int:
-        """A sparse stream's refill reads on by a header and a run."""
-        return STREAM_BYTES + self.is_sparse * (8 + RUN * (self.index_bytes + self.value_bytes))
+        """A refill reads on by a sparse header and a run, or by the rest of 16 dense values."""
+        return self.stream_bytes + (8 + RUN * (2 + self.value_bytes) if self.is_sparse else 24)
 
     def __str__(self) -> str:
         kind = "one-hot" if self.is_binary else "sparse" if self.is_sparse else "dense"
@@ -107,6 +115,12 @@ class Layout:
     width: int
     """Weights, with the bias."""
     batch: int
+    places: int = 0
+    """Weights that a batch may gather."""
+
+    @property
+    def held(self) -> int:
+        return self.padded_width if self.kernel.is_resident else self.places
 
     @property
     def padded_width(self) -> int:
@@ -154,11 +168,17 @@ class Layout:
         """The kernel's `job`, given the room for each tasklet's stream."""
         starts = self.streams_at + np.cumsum(stream_bytes) - stream_bytes
         shares = np.column_stack([starts, self.first_samples, self.row_ranges, self.column_ranges])
-        return np.append([self.padded_width, self.batch, self.parts], shares).astype(np.uint32)
+        sizes = self.padded_width, self.held, self.batch, self.parts
+        return np.append(sizes, shares).astype(np.uint32)
 
-    def fits_scratchpad(self, program: Program) -> bool:
-        weight_bytes = 4 * self.padded_width if self.kernel.is_resident else 0
-        return weight_bytes + 2 * self.batch <= program.symbol("dpu_scratch").size_bytes
+    def spare_bytes(self, program: Program) -> int:
+        """The scratchpad that is left over, which is negative if the job does not fit."""
+        return program.symbol("dpu_scratch").size_bytes - 4 * self.held - 2 * self.batch
+
+    def with_places(self, program: Program) -> "Layout":
+        """A kernel that gathers weights does so in all of the spare scratchpad."""
+        places = min(max(self.spare_bytes(program), 0) // 4, _MOST_HELD)
+        return replace(self, places=places * self.kernel.gathers)
 
     def _ranges(self, count: int) -> Array:
         """Fewer than `count` get work if that is quicker: a few stragglers starve the pipeline."""
@@ -187,12 +207,26 @@ def tasklets_for(config: DpuConfig, wanted: int | None) -> int:
 
 def fitted(layout: Layout, config: DpuConfig) -> tuple[Layout, Program]:
     """`layout` with its weights in the scratchpad if they fit there, and its program."""
-    may_reside = layout.width <= _MOST_RESIDENT and 4 * layout.width < config.wram_bytes
+    may_reside = layout.width <= _MOST_HELD and 4 * layout.width < config.wram_bytes
     for is_resident in (True, False) if may_reside else (False,):
         layout = replace(layout, kernel=replace(layout.kernel, is_resident=is_resident))
-        if layout.fits_scratchpad(program := layout.kernel.compile(config)):
-            return layout, program
+        if layout.spare_bytes(program := layout.kernel.compile(config)) >= 0:
+            if (kernel := _with_longer_streams(layout, program, config)) != layout.kernel:
+                return replace(layout, kernel=kernel), kernel.compile(config)
+            return layout.with_places(program), program
     raise InputError(
         f"batch {layout.batch:,}: with dpu.wram_kib = {config.wram_kib} the scratchpad has room "
         f"for the residuals of at most {program.symbol('dpu_scratch').size_bytes // 2:,} samples"
     )
+
+
+def _with_longer_streams(layout: Layout, program: Program, config: DpuConfig) -> Kernel:
+    """With the dot product, a dense kernel waits for the bank, which is faster in long DMAs. They
+    pay where a tasklet has a few of them in each half of a step."""
+    kernel = layout.kernel
+    if kernel.is_sparse or not config.dot_product:
+        return kernel
+    spare_bytes = layout.spare_bytes(program) // kernel.tasklets
+    most_bytes = min(STREAM_BYTES + spare_bytes, layout.batch * layout.width // kernel.tasklets)
+    fitting = (each for each in _LONGER_STREAM_BYTES if each <= most_bytes)
+    return replace(kernel, stream_bytes=next(fitting, STREAM_BYTES))

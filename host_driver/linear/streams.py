@@ -7,7 +7,7 @@ import numpy as np
 from nearmem.host_driver.linear.formats import Array
 from nearmem.host_driver.linear.layout import Layout
 from nearmem.host_driver.linear.shards import Shards
-from nearmem.host_driver.linear.work import column_keys, deal_columns
+from nearmem.host_driver.linear.work import column_keys, deal_columns, held_in_rows
 
 
 def encode(shards: Shards, layout: Layout, stream_bytes: Array) -> Array:
@@ -27,13 +27,16 @@ def _dense_streams(rows: Array, labels: Array, layout: Layout) -> list[Array]:
     batches, size = labels.shape
     x = np.pad(rows, [(0, 0), (0, layout.padded_width - layout.width)]).reshape(batches, size, -1)
     heads = labels.astype("<i8")[..., None].view("<i2")
-    streams = []
+    streams, tiled = [], size - size % 4
     for sample, part, own in zip(
         layout.first_samples, layout.row_ranges, layout.column_ranges, strict=True
     ):
         mine = slice(sample, None, layout.kernel.tasklets)
         by_row = np.concatenate([heads[:, mine], x[:, mine, slice(*part)]], axis=2)
-        by_column = x[:, :, slice(*own)].reshape(batches, size, -1, 4).swapaxes(1, 2)
+        fours = x[:, :, slice(*own)].reshape(batches, size, -1, 4).swapaxes(1, 2)
+        by_column = fours.copy()
+        tiles = fours[:, :, :tiled].reshape(*fours.shape[:2], tiled // 4, 4, 4)
+        by_column[:, :, :tiled] = tiles.swapaxes(3, 4).reshape(*fours.shape[:2], tiled, 4)
         halves = [half.reshape(batches, -1) for half in (by_row, by_column)]
         streams.append(np.hstack(halves, dtype="<i2").reshape(-1).view(np.uint8))
     return streams
@@ -42,30 +45,51 @@ def _dense_streams(rows: Array, labels: Array, layout: Layout) -> list[Array]:
 def _sparse_streams(rows: Any, labels: Array, layout: Layout) -> list[Array]:
     batches, size = labels.shape
     kernel, tasklets = layout.kernel, layout.kernel.tasklets
-    index_bytes, value_bytes = kernel.index_bytes, kernel.value_bytes
-    lengths, (batch, sample) = np.diff(rows.indptr), np.divmod(np.arange(rows.shape[0]), size)
-    by_row = _records(
-        sample % tasklets * batches + batch,
-        [(2 * lengths.astype(np.int64) + labels.reshape(-1), index_bytes)],
-        lengths,
-        [(rows.indices, index_bytes), (rows.data, value_bytes)],
-    )
-
     keys = column_keys(rows, layout)
     columns, order = deal_columns(keys, layout), np.argsort(keys, kind="stable")
-    turns = columns.tasklet * batches + columns.batch
-    counts = np.bincount(turns, minlength=tasklets * batches)
-    how_many = _records(np.arange(len(counts)), [(counts, index_bytes)], 0 * counts, [])
-    by_column = _records(
-        turns,
-        [(columns.feature, index_bytes), (columns.nonzeros, 2)],
-        columns.nonzeros,
-        [(2 * sample.repeat(lengths)[order], 2), (rows.data[order], value_bytes)],
-    )
+    parts = []
+    if kernel.gathers:
+        gathered = np.flatnonzero(columns.place >= 0)
+        gathered = gathered[np.argsort(columns.place[gathered], kind="stable")]
+        turns = columns.place[gathered] % tasklets * batches + columns.batch[gathered]
+        parts.append(_counts(turns, tasklets * batches, 2))
+        parts.append(_records(turns, [(columns.feature[gathered], 4)], 0 * turns, []))
+    parts.append(_sparse_rows(rows, labels, layout, columns.places_of(keys, layout)))
 
-    turn_of_byte, data = map(np.concatenate, zip(by_row, how_many, by_column, strict=True))
+    turns = columns.tasklet * batches + columns.batch
+    samples = (np.arange(rows.shape[0]) % size).repeat(np.diff(rows.indptr))
+    head = [(columns.feature, kernel.index_bytes), (columns.nonzeros, 2)]
+    entry = [(2 * samples[order], 2), (rows.data[order], kernel.value_bytes)]
+    parts.append(_counts(turns, tasklets * batches, kernel.index_bytes))
+    parts.append(_records(turns, head, columns.nonzeros, entry))
+
+    turn_of_byte, data = map(np.concatenate, zip(*parts, strict=True))
     ends = np.cumsum(np.bincount(turn_of_byte // batches))
     return np.split(data[np.argsort(turn_of_byte, kind="stable")], ends[:-1])
+
+
+def _sparse_rows(rows: Any, labels: Array, layout: Layout, places: Array) -> tuple[Array, Array]:
+    kernel, is_held, row = layout.kernel, places >= 0, np.arange(rows.shape[0])
+    held = held_in_rows(rows, places)
+    head = [(2 * held + labels.reshape(-1), 2)]
+    entry = [(places[is_held], 2), (rows.data[is_held], kernel.value_bytes)]
+    row_of_byte, data = _records(row, head, held, entry)
+    if kernel.gathers:
+        others = np.diff(rows.indptr) - held
+        entry = [(rows.indices[~is_held], 4), (rows.data[~is_held], kernel.value_bytes)]
+        both = zip((row_of_byte, data), _records(row, [(others, 4)], others, entry), strict=True)
+        row_of_byte, data = map(np.concatenate, both)
+        order = np.argsort(row_of_byte, kind="stable")
+        row_of_byte, data = row_of_byte[order], data[order]
+    batch, sample = np.divmod(row, layout.batch)
+    turns = sample % kernel.tasklets * len(labels) + batch
+    return turns.astype(np.int32)[row_of_byte], data
+
+
+def _counts(turns: Array, all_turns: int, size_bytes: int) -> tuple[Array, Array]:
+    """Tells each turn how many of `turns` are its own."""
+    counts = np.bincount(turns, minlength=all_turns)
+    return _records(np.arange(all_turns), [(counts, size_bytes)], 0 * counts, [])
 
 
 def _records(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearmem.host_driver.linear.formats import Array
-from nearmem.host_driver.linear.layout import PIECE, RUN, STREAM_BYTES, Layout
+from nearmem.host_driver.linear.layout import PIECE, RUN, Layout
 from nearmem.host_driver.linear.shards import Shards
 
 _COLUMN_COST = 4
@@ -21,6 +21,12 @@ class Columns(NamedTuple):
     feature: Array
     nonzeros: Array
     tasklet: Array
+    place: Array
+    """Where the scratchpad holds its weight during the batch, or -1."""
+
+    def places_of(self, keys: Array, layout: Layout) -> Array:
+        """The place of each non-zero's weight, given the `column_keys` that were dealt."""
+        return self.place[np.searchsorted(self.batch * layout.padded_width + self.feature, keys)]
 
 
 def column_keys(rows: Any, layout: Layout) -> Array:
@@ -37,11 +43,21 @@ def deal_columns(keys: Array, layout: Layout) -> Columns:
     totals = np.bincount(batch, cost).astype(np.int64)
     middles = np.cumsum(cost) - cost // 2 - 1 - (np.cumsum(totals) - totals)[batch]
     tasklet = middles * layout.kernel.tasklets // totals[batch]
-    if not layout.kernel.is_resident:
-        # The bank is written in words of two weights, so one tasklet must have both.
-        seconds = np.flatnonzero(keys[1:] // 2 == keys[:-1] // 2) + 1
-        tasklet[seconds] = tasklet[seconds - 1]
-    return Columns(batch, feature, count, tasklet)
+    if layout.kernel.is_resident:
+        return Columns(batch, feature, count, tasklet, feature)
+    # The bank is written in words of two weights, so one tasklet must have both.
+    seconds = np.flatnonzero(keys[1:] // 2 == keys[:-1] // 2) + 1
+    tasklet[seconds] = tasklet[seconds - 1]
+    # To gather a weight takes one DMA, which pays from its second use on.
+    rank = np.empty_like(feature)
+    rank[np.lexsort((-count, batch))] = np.arange(len(keys)) - np.searchsorted(batch, batch)
+    place = np.where((count > 1) & (rank < layout.places), rank, -1)
+    return Columns(batch, feature, count, tasklet, place)
+
+
+def held_in_rows(rows: Any, places: Array) -> Array:
+    """How many non-zeros of each row find their weight in the scratchpad."""
+    return np.diff(np.append(0, np.cumsum(places >= 0))[rows.indptr])
 
 
 @dataclass(frozen=True)
@@ -52,11 +68,14 @@ class WorkCounts:
     layout: Layout
     samples: Array
     row_pieces: Array
-    """Dense: pieces of its rows. Sparse: full runs before the last of each row."""
+    """Dense: pieces of its rows. Sparse: full runs before the last of each list in a row."""
     row_values: Array
     columns: Array
     column_pieces: Array
     column_values: Array
+    gathered: Array
+    fetched_values: Array
+    """Those of a sparse kernel's `row_values` that have to fetch their weight from the bank."""
 
     @classmethod
     def of(cls, shards: Shards, layout: Layout, batches: int) -> "WorkCounts":
@@ -67,18 +86,23 @@ class WorkCounts:
             return cls(layout, np.broadcast_to(samples, counts[0].shape), *counts)
         part, columns = np.diff(layout.row_ranges).ravel(), np.diff(layout.column_ranges).ravel()
         by_row = samples, samples * pieces(part), samples * part
-        by_column = columns, pieces(columns), columns * layout.batch
+        by_column = columns, pieces(columns), columns * layout.batch, 0, 0
         # Dense batches differ only in where the streams' buffers run out, and that repeats.
-        shape = 1, min(batches, STREAM_BYTES // 8), tasklets
+        shape = 1, min(batches, layout.kernel.stream_bytes // 8), tasklets
         return cls(layout, *(np.broadcast_to(each, shape) for each in by_row + by_column))
+
+    @property
+    def gather_bytes(self) -> Array:
+        return np.asarray(2 * self.layout.kernel.gathers + 4 * self.gathered)
 
     @property
     def row_bytes(self) -> Array:
         kernel = self.layout.kernel
         if not kernel.is_sparse:
             return np.asarray(8 * self.samples + 2 * self.row_values)
-        nonzero_bytes = kernel.index_bytes + kernel.value_bytes
-        return np.asarray(kernel.index_bytes * self.samples + nonzero_bytes * self.row_values)
+        header_bytes = (2 + 4 * kernel.gathers) * self.samples
+        entry_bytes = (2 + kernel.value_bytes) * self.row_values + 2 * self.fetched_values
+        return np.asarray(header_bytes + entry_bytes)
 
     @property
     def column_bytes(self) -> Array:
@@ -90,7 +114,8 @@ class WorkCounts:
 
     def stream_bytes(self, batches: int) -> Array:
         """The room for each tasklet's stream, which is its greatest length on any DPU."""
-        longest = (self.row_bytes + self.column_bytes).sum(axis=1, dtype=np.int64).max(axis=0)
+        step_bytes = self.gather_bytes + self.row_bytes + self.column_bytes
+        longest = step_bytes.sum(axis=1, dtype=np.int64).max(axis=0)
         return np.asarray(8 * -(-longest * batches // (8 * self.samples.shape[1])))
 
     def bank_bytes(self, batches: int) -> int:
@@ -103,26 +128,34 @@ def pieces(values: Array) -> Array:
     return -(-values // PIECE)
 
 
-def _full_runs(nonzeros: Array) -> Array:
-    return np.asarray(np.maximum(nonzeros - 1, 0) // RUN)
+def _full_runs(nonzeros: Array, run: int = RUN) -> Array:
+    return np.asarray(np.maximum(nonzeros - 1, 0) // run)
 
 
 def _sparse_counts(shards: Shards, layout: Layout) -> list[Array]:
     batches, dpus, size = shards.labels.shape
     tasklets = layout.kernel.tasklets
-    counts = np.zeros((5, batches, dpus, tasklets), np.int32)
+    counts = np.zeros((7, batches, dpus, tasklets), np.int32)
     stride = max(_NONZEROS_AT_A_TIME * batches // shards.x.nnz, 1)
     for first in range(0, batches, stride):
         rows = shards.x[first * dpus * size : (first + stride) * dpus * size]
         lengths, row = np.diff(rows.indptr), np.arange(rows.shape[0])
         row_owners = row // size * tasklets + row % size % tasklets
-        columns = deal_columns(column_keys(rows, layout), layout)
+        columns = deal_columns(keys := column_keys(rows, layout), layout)
         column_owners = columns.batch * tasklets + columns.tasklet
-        for total, owners, amounts in zip(
-            counts[:, first : first + stride],
-            (row_owners,) * 2 + (column_owners,) * 3,
-            (_full_runs(lengths), lengths, None, _full_runs(columns.nonzeros), columns.nonzeros),
-            strict=True,
-        ):
-            total.reshape(-1)[:] = np.bincount(owners, amounts, total.size)
+        held, gatherers = lengths, columns.batch[:0]
+        if layout.kernel.gathers:
+            held = held_in_rows(rows, columns.places_of(keys, layout))
+            gatherers = (columns.batch * tasklets + columns.place % tasklets)[columns.place >= 0]
+        shares = (
+            (row_owners, _full_runs(held) + _full_runs(lengths - held, RUN // 2)),
+            (row_owners, lengths),
+            (column_owners, None),
+            (column_owners, _full_runs(columns.nonzeros)),
+            (column_owners, columns.nonzeros),
+            (gatherers, None),
+            (row_owners, lengths - held),
+        )
+        for total, share in zip(counts[:, first : first + stride], shares, strict=True):
+            total.reshape(-1)[:] = np.bincount(*share, total.size)
     return list(counts.swapaxes(1, 2))

@@ -31,6 +31,12 @@ class DpuConfig(Section):
     extended_isa: bool = False
     """Adds what UPMEM's instructions do and RV32I's do not: 64-bit loads and stores, a carry,
     scaled indices, and steps of one bit, from which `*` and `/` are then built."""
+    wide_loads: bool = False
+    """Adds 64-bit loads and stores of a pair of registers (Zilsd), which `extended_isa` has too."""
+    dot_product: bool = False
+    """Adds dot products of packed 16-bit numbers, with a 64-bit sum in a pair of registers."""
+    rounding_shift: bool = False
+    """Adds an instruction that shifts a 64-bit sum right, rounds it, and saturates it to a word."""
     locks: Annotated[Literal[32, 256], BeforeValidator(_as_number)] = 32
     """Hardware locks: 32, or 256 as UPMEM has."""
     lock_keeps_turn: bool = False
@@ -88,6 +94,15 @@ class DpuConfig(Section):
         if 2 * self.bank_refresh_ns > self.bank_refresh_interval_ns:
             raise ValueError("bank_refresh_ns must be at most half of bank_refresh_interval_ns")
         return self
+
+    @property
+    def has_wide_loads(self) -> bool:
+        return self.wide_loads or self.extended_isa
+
+    @property
+    def has_pairs(self) -> bool:
+        """Whether any instruction takes two neighbouring registers as one operand."""
+        return self.has_wide_loads or self.dot_product or self.rounding_shift
 
     @property
     def iram_bytes(self) -> int:

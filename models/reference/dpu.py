@@ -1,6 +1,7 @@
-"""The DPU's own arithmetic, bit for bit: the sigmoid, the narrow multiply and the steps."""
+"""The DPU's own arithmetic, bit for bit: the sigmoid, the products, the steps and rounding."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -56,3 +57,17 @@ def divide_step(rest: int, divisor: int) -> int:
     """One step of restoring division, which leaves the quotient's next bit at the bottom."""
     fits = 2 * rest >= divisor
     return (2 * rest - fits * divisor + fits) % 2**32
+
+
+def dot_product(total: int, a: int, b: int, *, a_bits: int) -> int:
+    """`total` plus the products of the signed numbers of `a_bits` in the 64 bits of `a` with as
+    many 16-bit ones in `b`, modulo 2**64."""
+    left = np.array([a], "<u8").view(f"<i{a_bits // 8}").tolist()
+    right = np.array([b], "<u8").view("<i2").tolist()
+    return int(total + sum(x * y for x, y in zip(left, right, strict=False))) % 2**64
+
+
+def rounding_shift(value: int, bits: int) -> int:
+    """The signed 64 bits of `value` over 2**bits, rounded half up and saturated, as a word."""
+    exact = Fraction(int.from_bytes(value.to_bytes(8), signed=True), 2**bits)
+    return min(max(math.floor(exact + Fraction(1, 2)), -(2**31)), 2**31 - 1) % 2**32

@@ -14,7 +14,8 @@ from nearmem.host_driver.blocks.dpu.program import FREE_MEMORY, UPMEM_HEAP, Prog
 from nearmem.models.errors import InputError
 
 MAX_ELF_BYTES = 80 << 20
-_NEEDS = ("extended_isa", "locks", "multiplier")  # keys that the linker script records
+# The keys that the linker script records.
+_NEEDS = ("extended_isa", "wide_loads", "dot_product", "rounding_shift", "locks", "multiplier")
 _RUNTIME_MRAM = ("dpu_heap", "__log")
 
 

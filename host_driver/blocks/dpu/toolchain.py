@@ -70,10 +70,11 @@ class Toolchain:
         """The macros from which the runtime and its linker script learn the hardware."""
         config = self.config
         shared = ("IRAM_BASE", "WRAM_BASE", "MRAM_BASE", "DMA_MAX_BYTES", "SIGMOID_ENTRIES")
-        opcodes = ("MULTIPLY_OPCODE", "SPECIAL_OPCODE", "EXTENDED_OPCODE")
+        opcodes = ("MULTIPLY_OPCODE", "SPECIAL_OPCODE", "EXTENDED_OPCODE", "PACKED_OPCODE")
+        operations = *interface.Special, *interface.Extended, *interface.Packed
         values = {
             **{name: getattr(interface, name) for name in (*shared, *opcodes)},
-            **{f"OP_{each.name}": each.value for each in (*interface.Special, *interface.Extended)},
+            **{f"OP_{each.name}": each.value for each in operations},
             "TASKLETS": self.tasklets,
             "STACK_BYTES": self.stack_bytes,
             "MRAM_ORIGIN": self.mram_origin,
@@ -83,6 +84,9 @@ class Toolchain:
             "LOCKS": config.locks,
             "MULTIPLIER": config.multiplier,
             "EXTENDED_ISA": int(config.extended_isa),
+            "WIDE_LOADS": int(config.has_wide_loads),
+            "DOT_PRODUCT": int(config.dot_product),
+            "ROUNDING_SHIFT": int(config.rounding_shift),
             "SIGMOID_LUT": int(config.sigmoid == "lut"),
         }
         return {f"DPU_{name}": value for name, value in values.items()}
@@ -139,7 +143,12 @@ class Toolchain:
     @property
     def _extensions(self) -> list[str]:
         config = self.config
-        return ["zmmul"] * (config.multiplier == 32) + ["zba", "zilsd"] * config.extended_isa
+        has = {
+            "zmmul": config.multiplier == 32,
+            "zba": config.extended_isa,
+            "zilsd": config.has_wide_loads,
+        }
+        return [name for name, is_there in has.items() if is_there]
 
     @property
     def _flags(self) -> list[str]:

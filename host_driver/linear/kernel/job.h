@@ -17,6 +17,7 @@ typedef struct {
 // Loaded once.
 typedef struct {
   uint32_t width;  // weights, a multiple of 4
+  uint32_t held;   // weights in WRAM: all, those that a sparse batch may gather there, or none
   uint32_t batch;
   uint32_t parts;  // tasklets that share one dense sample
   Share shares[DPU_TASKLETS];
@@ -43,9 +44,7 @@ DPU_INLINE int32_t *bank_anchors(void) { return bank_saturations() + 2; }
 DPU_INLINE int64_t *bank_gradient(void) { return (int64_t *)bank_anchors(); }
 
 DPU_INLINE int32_t *resident_weights(void) { return (int32_t *)dpu_scratch; }
-DPU_INLINE int16_t *residuals(void) {
-  return (int16_t *)(resident_weights() + (RESIDENT ? job.width : 0));
-}
+DPU_INLINE int16_t *residuals(void) { return (int16_t *)(resident_weights() + job.held); }
 
 typedef union DPU_ALIGNED {
   struct {

@@ -11,7 +11,7 @@ typedef struct {
   const uint8_t *bank;      // where that slack came from
 } Stream;
 
-// After this, SLACK_BYTES can be taken, or 8 bytes of a stream that is read in no other size.
+// After this, SLACK_BYTES can be taken, or 8 more of a stream that is read in multiples of 8.
 DPU_INLINE void top_up(Stream *stream) {
   if (__builtin_expect(stream->at >= stream->end, 0)) {
     dpu_read((void *)(stream->end - STREAM_BYTES), stream->bank, STREAM_BYTES + SLACK_BYTES);
@@ -26,8 +26,8 @@ DPU_INLINE const void *take(Stream *stream, uint32_t bytes) {
   return taken;
 }
 
-DPU_INLINE const uint8_t *ahead(const Stream *stream, uint32_t bytes) {
-  const uint8_t *end = stream->at + bytes;
-  __asm__("" : "+r"(end));  // or Clang keeps a counter besides the pointer
+// Where a loop ends. Were Clang to see how that was found, it would keep a counter as well.
+DPU_INLINE const void *opaque(const void *end) {
+  __asm__("" : "+r"(end));
   return end;
 }

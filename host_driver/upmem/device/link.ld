@@ -4,6 +4,7 @@ __tasklets = DPU_TASKLETS;
 __stack_bytes = DPU_STACK_BYTES;
 __mram_origin = DPU_MRAM_ORIGIN;
 __needs_extended_isa = DPU_EXTENDED_ISA;
+__needs_wide_loads = DPU_WIDE_LOADS - DPU_EXTENDED_ISA;
 __needs_locks = DPU_LOCKS;
 __needs_multiplier = DPU_MULTIPLIER;
 

@@ -17,8 +17,12 @@ VARIANT = DpuConfig(
     mram_kib=3000,
     dma_setup_cycles=0,
     dma_slot_bytes=4,
+    wide_loads=True,
+    dot_product=True,
+    rounding_shift=True,
 )
 UPMEM = load_machine("upmem").dpu
+ML = load_machine("dpu-ml").dpu
 CONFIGS = {"default": DEFAULT, "variant": VARIANT, "upmem": UPMEM}
 
 

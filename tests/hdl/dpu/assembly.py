@@ -8,9 +8,11 @@ from nearmem.hdl.dpu.interface import (
     EXTENDED_OPCODE,
     MRAM_BASE,
     MULTIPLY_OPCODE,
+    PACKED_OPCODE,
     SPECIAL_OPCODE,
     WRAM_BASE,
     Extended,
+    Packed,
     Special,
 )
 from nearmem.host_driver.blocks.dpu.program import Program, Symbol
@@ -148,14 +150,22 @@ class RandomProgram:
             choices += [[scaled, special(Special.SIGMOID, rd, _TEMPORARY)]]
         if self._config.multiplier == 32:
             choices += [[r_type(OP, funct3 % 4, rd, a, b, 1)]] * 3
+        even, pair, other_pair = (rng.randrange(0, end, 2) for end in (_LAST_FREE, 32, 32))
+        if self._config.has_wide_loads:
+            choices += [[i_type(LOAD, 3, even, base, at & -8)], [store(3, base, even, at & -8)]]
+        if self._config.dot_product:
+            choices += [[r_type(PACKED_OPCODE, Packed.DOT4, even, pair, other_pair)]] * 2
+            choices += [[r_type(PACKED_OPCODE, Packed.DOT2, even, pair, b)]] * 2
+        if self._config.rounding_shift:
+            # Most random pairs would saturate.
+            smaller = i_type(OP_IMM, 5, even + 1, a, 0x400 | rng.randrange(32))
+            choices += [[smaller, r_type(PACKED_OPCODE, Packed.ROUND, rd, even, b)]] * 2
         if self._config.extended_isa:
-            even, chained = rng.randrange(0, _LAST_FREE, 2), 0x20 * rng.randrange(2)
+            chained = 0x20 * rng.randrange(2)
             unary = rng.choice((Extended.DIVIDE_STEP, Extended.LEADING_ZEROS))
             carry = r_type(EXTENDED_OPCODE, Extended.ADD_CARRY, rd, a, b, chained | funct3 % 2)
             choices += [
                 [r_type(OP, rng.choice((2, 4, 6)), rd, a, b, 0x10)],
-                [i_type(LOAD, 3, even, base, at & -8)],
-                [store(3, base, even, at & -8)],
                 *[[carry]] * 3,
                 *[
                     [

@@ -15,11 +15,14 @@ from nearmem.hdl.dpu.interface import (
     MRAM_BASE,
     MULTIPLY_FUNCTION,
     MULTIPLY_OPCODE,
+    PACKED_OPCODE,
+    REGISTERS,
     REISSUE_CYCLES,
     RETIRED,
     SPECIAL_OPCODE,
     WRAM_BASE,
     Extended,
+    Packed,
     Space,
     Special,
 )
@@ -27,8 +30,10 @@ from nearmem.host_driver.blocks.dpu.driver import DpuDriver
 from nearmem.models.machine import Machine
 from nearmem.models.reference.dpu import (
     divide_step,
+    dot_product,
     multiply_step,
     narrow_product,
+    rounding_shift,
     sigmoid,
     sum_with_carry,
 )
@@ -75,13 +80,16 @@ class LockstepDpu(DpuDriver):
         assert oracle.pcs == [None] * self.program.tasklets
         np.testing.assert_array_equal(self._left[0], oracle.wram)
         np.testing.assert_array_equal(self._left[1], oracle.mram)
+        left = self.bus.read_words(0, REGISTERS.windows["gprs"].address, 32 * self.program.tasklets)
+        assert left.reshape(-1, 32).tolist() == self._registers[: self.program.tasklets]
         return launch
 
 
 def _is_extended(word):
     opcode, funct3 = word & 0x7F, bits(word, 14, 12)
     is_pair = opcode in (LOAD, STORE) and funct3 == 3
-    return opcode == EXTENDED_OPCODE or is_pair or (opcode, word >> 25) == (OP, 0x10)
+    is_scaled = (opcode, word >> 25) == (OP, 0x10)
+    return opcode in (EXTENDED_OPCODE, PACKED_OPCODE) or is_pair or is_scaled
 
 
 class _Oracle:
@@ -139,10 +147,13 @@ class _Oracle:
             if opcode == STORE:
                 pair[:] = registers[rs2 : rs2 + 2] if rs2 else 0
                 return None
-            if rd:  # The trace shows only the low word. Later instructions show the high one.
-                registers[rd + 1] = int(pair[1])
-                self._cores[tasklet].reg_write(UC_RISCV_REG_X0 + rd + 1, registers[rd + 1])
-            return int(pair[0])
+            return self._set_pair(tasklet, rd, int(pair.view("<u8")[0]))
+        if opcode == PACKED_OPCODE:
+            total, left = (self._pair(tasklet, each) for each in (rd, bits(word, 19, 15)))
+            if funct3 == Packed.ROUND:
+                return rounding_shift(left, b % 32)
+            right, a_bits = (self._pair(tasklet, rs2), 16) if funct3 == Packed.DOT4 else (b, 32)
+            return self._set_pair(tasklet, rd, dot_product(total, left, right, a_bits=a_bits))
         match funct3:
             case Extended.ADD_CARRY:
                 carry = self._carries[tasklet] if funct7 & 1 else None
@@ -155,6 +166,17 @@ class _Oracle:
             case Extended.DIVIDE_STEP:
                 return divide_step(a, b)
         return 32 - a.bit_length()
+
+    def _pair(self, tasklet, even):
+        low, high = self._registers[tasklet][even : even + 2]
+        return (high << 32 | low) if even else 0
+
+    def _set_pair(self, tasklet, even, value):
+        """The trace shows only the low word. Later instructions, and the end, show the high one."""
+        if even:
+            self._registers[tasklet][even + 1] = value >> 32
+            self._cores[tasklet].reg_write(UC_RISCV_REG_X0 + even + 1, value >> 32)
+        return value % 2**32
 
     def _custom(self, tasklet, word, shown):
         a, b, third = (self._registers[tasklet][bits(word, at + 4, at)] for at in (15, 20, 7))

@@ -111,7 +111,7 @@ def test_the_edges_of_wram(config):
     addresses = [*range(WRAM_BASE - 4, WRAM_BASE + 4), *range(end - 4, end + 4)]
     with rtl_dpus(config) as dpus:
         for address in [*addresses, *(WRAM_BASE ^ 1 << bit for bit in range(15, 32))]:
-            for size in range(3 + config.extended_isa):
+            for size in range(3 + config.has_wide_loads):
                 sound = WRAM_BASE <= address < end and address % (1 << size) == 0
                 for access in (i_type(LOAD, size, 2, 1, 0), store(size, 1, 2, 0)):
                     fault = fault_of(dpus, [*li(1, address), access, STOP])

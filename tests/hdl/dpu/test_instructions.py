@@ -36,13 +36,15 @@ LEGAL = {
     0x0B: dict.fromkeys(range(8), range(64)),
     0x2B: {**{funct3: [0] for funct3 in range(8)}, 3: [0, 1], 5: [0, 1], 6: [0, 1]},
 }
-# Zilsd, Zba, and ours.
-EXTENDED = {
-    0x03: {3: ANY},
-    0x23: {3: ANY},
-    0x33: {2: [16], 4: [16], 6: [16]},
-    0x2B: {3: [2], 4: [1]},
-    0x5B: {0: [0, 1, 32, 33], 1: range(32), 2: [0], 3: [0]},
+OPTIONAL = {
+    "has_wide_loads": {0x03: {3: ANY}, 0x23: {3: ANY}},  # Zilsd
+    "dot_product": {0x7B: {0: [0], 1: [0]}},
+    "rounding_shift": {0x7B: {2: [0]}},
+    "extended_isa": {
+        0x33: {2: [16], 4: [16], 6: [16]},  # Zba
+        0x2B: {3: [2], 4: [1]},
+        0x5B: {0: [0, 1, 32, 33], 1: range(32), 2: [0], 3: [0]},
+    },
 }
 
 
@@ -51,9 +53,8 @@ def is_legal(config, opcode, funct3, funct7):
         return config.multiplier == 32 and funct3 < 4
     if (opcode, funct3) == (0x2B, 2) and config.sigmoid != "lut":
         return False
-    if config.extended_isa and funct7 in EXTENDED.get(opcode, {}).get(funct3, ()):
-        return True
-    return funct7 in LEGAL.get(opcode, {}).get(funct3, ())
+    tables = LEGAL, *(table for key, table in OPTIONAL.items() if getattr(config, key))
+    return any(funct7 in table.get(opcode, {}).get(funct3, ()) for table in tables)
 
 
 def fault_of(dpus, words):
@@ -68,7 +69,7 @@ def fault_of(dpus, words):
 def test_exactly_the_specified_words_are_legal(config):
     functions = (0, 1, 2, 4, 8, 16, 32, 33, 64)
     cases = [
-        *itertools.product((0x13, 0x33, 0x0B, 0x2B, 0x5B), range(8), functions),
+        *itertools.product((0x13, 0x33, 0x0B, 0x2B, 0x5B, 0x7B), range(8), functions),
         *itertools.product(range(3, 128, 4), range(8), [0]),
         *itertools.product((0x30, 0x31, 0x32), [0], [0]),
     ]
@@ -82,6 +83,10 @@ def test_exactly_the_specified_words_are_legal(config):
         assert fault_of(dpus, [EBREAK]) == Fault.BREAKPOINT
         for odd_pair in (i_type(LOAD, 3, 5, 0, 0), store(3, 0, 5, 0)):
             assert fault_of(dpus, [odd_pair]) == Fault.ILLEGAL_INSTRUCTION
+        for funct3, pairs in enumerate([("rd", "rs1", "rs2"), ("rd", "rs1"), ("rs1",)]):
+            for odd in "rd", "rs1", "rs2":
+                fault = fault_of(dpus, [r_type(0x7B, funct3, **{odd: 5}), STOP])
+                assert (fault == Fault.NONE) == (config.dot_product and odd not in pairs)
 
 
 @pytest.mark.parametrize("words", [2, 255, 256, 511, 512, 1023, 1024, 2047, 4000])

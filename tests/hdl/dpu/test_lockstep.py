@@ -12,7 +12,7 @@ from nearmem.sims.bench.dpu.kernels import KERNELS
 from nearmem.sims.experiments.linear.settings import find_algorithms
 from nearmem.sims.system.platform import System
 from tests import ROOT
-from tests.hdl.dpu import DEFAULT
+from tests.hdl.dpu import DEFAULT, ML
 from tests.hdl.dpu.assembly import load_random
 from tests.hdl.dpu.lockstep import LockstepDpu
 
@@ -42,6 +42,12 @@ def test_the_smallest_dpu():
     run_random(DpuConfig(tasklets=1, iram_kib=1, wram_kib=4, dma_setup_cycles=63), 0, 1, 50)
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("key", ["wide_loads", "dot_product", "rounding_shift"])
+def test_each_option_alone(key):
+    run_random(DpuConfig(**{key: True}), 0, 12, 600)
+
+
 @pytest.mark.parametrize(("name", "size"), [("copy", 1000), ("va", 150), ("red", 99), ("gemv", 6)])
 def test_benchmarks(name, size):
     with LockstepDpu(DEFAULT) as dpu:
@@ -58,19 +64,19 @@ def test_the_example_with_its_printf_and_floating_point(config):
 
 
 @pytest.mark.parametrize(
-    ("data", "algorithm", "loss"),
+    ("data", "algorithm", "loss", "config"),
     [
-        ("dense:samples=12,features=9", "admm", "lr"),
-        ("sparse:samples=12,features=40,nonzeros=4", "admm", "lr"),
-        ("dense:samples=12,features=9", "ga-sgd", "svm"),
-        ("sparse:samples=12,features=40,nonzeros=4", "ma-sgd", "svm"),
+        ("dense:samples=12,features=19", "admm", "lr", ML),
+        ("sparse:samples=12,features=40,nonzeros=4", "admm", "lr", DEFAULT),
+        ("dense:samples=12,features=19", "ga-sgd", "svm", DEFAULT),
+        ("sparse:samples=12,features=40,nonzeros=4", "ma-sgd", "svm", ML),
     ],
 )
-def test_training(data, algorithm, loss):
+def test_training(data, algorithm, loss, config):
     settings = Settings(dpus=1, epochs=1, batch=6, tasklets=4, loss=loss)
-    samples = Samples.of(parse_synthetic(data, 1, 0).draw(12), settings, DEFAULT)
-    job = prepare(find_algorithms(algorithm)[0], settings, samples, DEFAULT)
-    with LockstepDpu(DEFAULT) as dpu:
+    samples = Samples.of(parse_synthetic(data, 1, 0).draw(12), settings, config)
+    job = prepare(find_algorithms(algorithm)[0], settings, samples, config)
+    with LockstepDpu(config) as dpu:
         job.load(dpu)
         (state,) = job.epochs(Workers(dpu, job.layout, job.plan, System(Machine())))
     assert state["weights"].any() and dpu.compared > 2000

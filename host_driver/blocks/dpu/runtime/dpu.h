@@ -2,7 +2,8 @@
 //
 // Global variables are in WRAM, are shared by the tasklets, keep their values from one launch
 // to the next, and are what the host reaches by name. The compiler defines DPU_TASKLETS,
-// DPU_WRAM_BYTES, DPU_MRAM_BYTES, DPU_DMA_MAX_BYTES, DPU_MULTIPLIER and DPU_SIGMOID_LUT.
+// DPU_WRAM_BYTES, DPU_MRAM_BYTES, DPU_DMA_MAX_BYTES, DPU_MULTIPLIER, DPU_SIGMOID_LUT,
+// DPU_WIDE_LOADS, DPU_DOT_PRODUCT and DPU_ROUNDING_SHIFT.
 #pragma once
 
 #include <stdbool.h>
@@ -10,6 +11,7 @@
 #include <stdint.h>
 
 #include "dpu_multiply.h"
+#include "dpu_packed.h"
 
 #define DPU_ALIGNED __attribute__((aligned(8)))
 // Puts a global variable in the DRAM bank, where only DMA reaches it. It has no initial value.

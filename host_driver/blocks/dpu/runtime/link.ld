@@ -29,6 +29,9 @@ SECTIONS {
   __needs_multiplier = DPU_MULTIPLIER;
   __needs_locks = DPU_LOCKS;
   __needs_extended_isa = DPU_EXTENDED_ISA;
+  __needs_wide_loads = DPU_WIDE_LOADS - DPU_EXTENDED_ISA;
+  __needs_dot_product = DPU_DOT_PRODUCT;
+  __needs_rounding_shift = DPU_ROUNDING_SHIFT;
 
   /DISCARD/ : { *(.eh_frame .eh_frame_hdr) }
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearmem.hdl.dpu.interface import DMA_MAX_BYTES
 from nearmem.host_driver.linear.formats import Array
-from nearmem.host_driver.linear.layout import COUNT_BYTES, PIECE, STREAM_BYTES, Command
+from nearmem.host_driver.linear.layout import COUNT_BYTES, PIECE, Command
 from nearmem.host_driver.linear.work import WorkCounts, pieces
 from nearmem.models.timing.dpu.kernel import Phase
 
@@ -23,7 +23,7 @@ class Phases:
         self._is_banked = int(not self._kernel.is_resident)
 
     def step(self, exports: bool) -> list[Phase]:
-        return [*self._rows(), self._columns(exports)]
+        return [*self._gathering(), *self._rows(), self._columns(exports)]
 
     def around(self, exports: bool) -> list[Phase]:
         """What a launch does before its steps, and last, what it does after them."""
@@ -79,26 +79,37 @@ class Phases:
         return [Phase(actions, (1 + banked) * count, banked * count, (4 + 8 * banked) * self._own)]
 
     @cached_property
-    def _refills(self) -> tuple[Array, Array]:
-        """How often each tasklet's buffer runs out in each half of each step."""
-        halves = np.stack([self.work.row_bytes, self.work.column_bytes], axis=2)
-        dpus, _, _, tasklets = halves.shape
-        read = -(-halves.reshape(dpus, -1, tasklets).cumsum(axis=1) // STREAM_BYTES)
+    def _refills(self) -> list[Array]:
+        """How often each tasklet's buffer runs out in the gathering, the rows and the columns."""
+        work = self.work
+        parts = np.stack([work.gather_bytes, work.row_bytes, work.column_bytes], axis=2)
+        dpus, _, count, tasklets = parts.shape
+        read = -(-parts.reshape(dpus, -1, tasklets).cumsum(axis=1) // self._kernel.stream_bytes)
         refills = np.diff(read, axis=1, prepend=0)
-        return refills[:, 0::2], refills[:, 1::2]
+        return [refills[:, part::count] for part in range(count)]
+
+    def _gathering(self) -> Iterator[Phase]:
+        if self._kernel.gathers:
+            count, refills = self.work.gathered, self._refills[0]
+            actions = {"gather": self._each, "gathers": count > 0, "gathered": count}
+            dma_bytes = self._kernel.refill_bytes * refills + 8 * count
+            yield Phase(actions | {"refill": refills}, reads=refills + count, dma_bytes=dma_bytes)
 
     def _rows(self) -> Iterator[Phase]:
-        work, refills, is_shared = self.work, self._refills[0], self._layout.parts > 1
+        work, refills, is_shared = self.work, self._refills[1], self._layout.parts > 1
         if self._kernel.is_sparse:
-            fetches, fetched_bytes = work.row_values, 8 * work.row_values
+            fetches, fetched_bytes = work.fetched_values, 8 * work.fetched_values
+            slow_values = work.fetched_values
         else:
             fetches, fetched_bytes = work.row_pieces, 4 * work.row_values
+            slow_values = work.samples * (np.diff(self._layout.row_ranges).ravel() % 16)
         actions = {
             "row_half": self._each,
             "rows": work.samples > 0,
             "sample": work.samples * (not is_shared),
             "row_piece": work.row_pieces,
             "row_value": work.row_values,
+            "slow_row_value": slow_values,
             "shared_sample": work.samples * is_shared,
             "refill": refills,
         }
@@ -110,7 +121,7 @@ class Phases:
             yield Phase({"sharing": self._each, "adding": adds, "part": adds * parts})
 
     def _columns(self, exports: bool) -> Phase:
-        work, refills, is_sparse = self.work, self._refills[1], self._kernel.is_sparse
+        work, refills, is_sparse = self.work, self._refills[2], self._kernel.is_sparse
         transfers = work.columns if is_sparse else work.column_pieces
         refilled_bytes = self._kernel.refill_bytes * refills
         actions = {
@@ -119,6 +130,7 @@ class Phases:
             "column": work.columns,
             "column_piece": work.column_pieces,
             "column_value": work.column_values,
+            "untiled_value": work.columns * (0 if is_sparse else self._layout.batch % 4),
             "refill": refills,
         }
         if exports:

@@ -50,9 +50,9 @@ def measure(kernel: Kernel, config: DpuConfig) -> Iterator[Probe]:
     for features, nonzeros, batch, batches in SPARSE_SHAPES if kernel.is_sparse else DENSE_SHAPES:
         data = Synthetic(batches * batch, features, nonzeros, alpha=1.0).draw(batches * batch)
         shards = Shards.deal(data.x, data.y, 1, batch, seed=0).in_fixed_point()
-        work = WorkCounts.of(shards, Layout(kernel, features, batch), batches)
+        work = WorkCounts.of(shards, Layout(kernel, features, batch).with_places(program), batches)
         room_bytes = program.symbol(HEAP).size_bytes
-        if work.layout.fits_scratchpad(program) and work.bank_bytes(batches) <= room_bytes:
+        if work.layout.spare_bytes(program) >= 0 and work.bank_bytes(batches) <= room_bytes:
             for commands in _command_lists(batches):
                 bus = open_bus(Machine(dpu=config), 1, trace_limit=_TRACE_LIMIT)
                 with DpuDriver(bus, config) as dpus:
