@@ -19,8 +19,9 @@ from nearmem.sims.system.ledger import Ledger
 def rough_step_cycles(job: Job) -> float:
     """One DPU's cycles for a step, within a factor of two. It needs no fit to the RTL."""
     work, kernel = job.work, job.layout.kernel
-    per_value = 80 if kernel.is_sparse and not kernel.is_resident else 17
-    per_tasklet = per_value * work.row_values + 30 * work.columns + 60 * work.samples + 60
+    per_value = 3 if job.program.needs["dot_product"] and not kernel.is_sparse else 17
+    per_tasklet = per_value * work.row_values + 20 * work.columns + 60 * work.samples + 60
+    per_tasklet += kernel.gathers * (40 * work.fetched_values + 70 * work.columns)
     clears = kernel.is_sparse and job.algorithm.name == "ga-sgd"
     return float(kernel.tasklets * per_tasklet.mean() + clears * 5 * job.layout.width)
 
@@ -47,7 +48,9 @@ def figures(account: Account, host: Ledger, job: Job, data: Summary) -> dict[str
     values = max(batches * data.nonzeros * math.ceil(plan.samples / plan.dpus) / plan.batches, 1)
     cycle_ps = period_ps(machine.dpu.clock_mhz)
     # A 32 × 16 product for the margin and a 16 × 16 one for the gradient; for ones, two additions.
-    multiplies = 2 if kernel.is_binary else 8 + 4 if machine.dpu.multiplier == 8 else 2 + 1
+    multiplies: float = 2 if kernel.is_binary else 8 + 4 if machine.dpu.multiplier == 8 else 2 + 1
+    if machine.dpu.dot_product:
+        multiplies = 2 if kernel.is_sparse else 1 / 2 + 1 / 4
     fields["metrics"] |= {
         "load_s": seconds(account.load_ps),
         "cycles_per_value": kernel_ps / cycle_ps / values,

@@ -13,11 +13,16 @@ def test_admm_over_the_cocotb_bus():
     run_testbench(block_design("dpu", Machine()), "tests.cocotb.dpu.linear")
 
 
+def test_the_packed_instructions():
+    run_testbench(block_design("dpu", load_machine("dpu-ml")), "tests.cocotb.dpu.packed")
+
+
 def test_in_other_systems_from_a_random_power_up():
     run_testbench(block_design("dpu", Machine()), "tests.cocotb.dpu.systems", power_up_seed=1)
 
 
 @pytest.mark.full
-def test_the_preset_upmem_from_a_random_power_up():
-    design, env = block_design("dpu", load_machine("upmem")), {"NEARMEM_TEST_MACHINE": "upmem"}
+@pytest.mark.parametrize("preset", ["upmem", "dpu-ml"])
+def test_a_preset_from_a_random_power_up(preset):
+    design, env = block_design("dpu", load_machine(preset)), {"NEARMEM_TEST_MACHINE": preset}
     run_testbench(design, "tests.cocotb.dpu.systems", env=env, power_up_seed=2)

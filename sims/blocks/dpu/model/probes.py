@@ -25,10 +25,13 @@ DENSE_SHAPES = (
     *((7, None, 1, 32), (200, None, 1, 16), (2600, None, 1, 2), (30, None, 3, 32)),
     *((520, None, 2, 4), (90, None, 8, 8), (12, None, 16, 16), (150, None, 16, 3)),
     *((3, None, 64, 8), (50, None, 40, 3)),
+    # In these long steps, a kernel with the dot product waits for the bank.
+    *((1000, None, 32, 1), (400, None, 120, 1), (3000, None, 8, 2)),
 )
 SPARSE_SHAPES = (
     *((40, 3, 1, 32), (4500, 150, 1, 3), (900, 30, 3, 16), (200, 20, 8, 24), (60, 2, 16, 32)),
     *((2000, 70, 16, 4), (150, 10, 16, 24), (1500, 8, 40, 8), (30, 6, 160, 6), (4000, 1, 128, 6)),
+    (3000, 24, 400, 1),
 )
 _TRACE_LIMIT = 1 << 24
 _OPERATION_BITS = 0x707F  # the opcode and funct3

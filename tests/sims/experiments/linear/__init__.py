@@ -4,10 +4,12 @@ import numpy as np
 
 from nearmem.host_driver.linear.settings import Settings
 from nearmem.host_driver.linear.synthetic import Synthetic
+from nearmem.models.machine import load_machine
 from nearmem.sims.experiments.linear.run import train_linear
 from nearmem.sims.setup import Setup
 
 ALGORITHMS = ("admm", "ma-sgd", "ga-sgd")
+ML = Setup(machine=load_machine("dpu-ml"))
 
 
 def dense(samples, features):

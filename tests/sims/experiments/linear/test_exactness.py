@@ -13,7 +13,7 @@ from nearmem.host_driver.linear.algorithms import MaSgd
 from nearmem.host_driver.linear.shards import Shards
 from nearmem.sims.native.options import NativeOptions
 from nearmem.sims.setup import Setup
-from tests.sims.experiments.linear import ALGORITHMS, dense, one_hot, train, valued
+from tests.sims.experiments.linear import ALGORITHMS, ML, dense, one_hot, train, valued
 
 
 def assert_exact(result):
@@ -42,6 +42,29 @@ def test_each_kernel(data, kernel, batch):
     result = train(data, dpus=1, epochs=1, batch=batch)
     assert result.config["chosen"]["admm"]["kernel"] == kernel
     assert_exact(result)
+    (packed,) = train(data, "admm", ML, dpus=1, epochs=1, batch=batch)
+    assert packed.digest == result["admm"].digest
+    assert packed.breakdown_s["kernel"] < result["admm"].breakdown_s["kernel"]
+
+
+def test_the_dot_product_brings_dense_data_near_the_banks_bound():
+    (run,) = train(dense(128, 4096), "admm", ML, dpus=1, epochs=1, batch=64)
+    assert run.verified
+    assert run.metrics["dma_bound_cycles_per_value"] < run.metrics["cycles_per_value"] < 3.5
+
+
+def test_a_batch_gathers_the_weights_that_it_repeats_until_the_scratchpad_is_full():
+    def dmas(features):
+        """Each sample has 40 features of its own, which come again 400 samples later."""
+        data = one_hot(800, 20_000, 40)
+        data.x.indices[:] = np.arange(data.x.nnz) % features
+        (run,) = train(data, "ma-sgd", dpus=1, epochs=1, batch=800)
+        assert run.verified
+        return run.counters["dma_transfers"]
+
+    # A column takes two DMAs. A gathered weight takes one more, and any other one for each use.
+    assert 3 * 40 < dmas(40) < 1000
+    assert 3 * 16_000 + 4000 < dmas(16_000) < 3 * 16_000 + 7000
 
 
 @pytest.mark.parametrize(("local_steps", "exchanges"), [(1, 10), (4, 3), ("epoch", 1), (99, 1)])
@@ -95,6 +118,7 @@ def test_a_million_weights_under_every_algorithm():
     shards=st.sampled_from(["shuffled", "sorted"]),
     penalty=st.sampled_from(["l1", "l2"]),
     rate=st.sampled_from([1e-7, 1e-3, 0.3, 40, 3e3, 1e6]),
+    setup=st.sampled_from([None, ML]),
 )
 def test_any_shape_and_rate(make, samples, features, algorithm, **chosen):
     (run,) = train(make(samples, features, 1 + features // 4), algorithm, **chosen)
@@ -108,6 +132,8 @@ def test_saturation_is_counted(data):
     assert wild["admm"].counters["saturations"] > 0
     assert wild["ga-sgd"].counters["host_saturations"] > 0
     assert not any(run.counters["saturations"] + run.counters["host_saturations"] for run in calm)
+    (packed,) = train(data, "admm", ML, batch=8, rate=1e5)
+    assert packed.counters["saturations"] == wild["admm"].counters["saturations"]
     assert "saturated" in wild.verdict
     assert "saturated" not in calm.verdict
 
@@ -134,7 +160,14 @@ def test_tasklets_and_threads_change_no_digest():
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("change", "is_quicker"), [("dpu.multiplier=32", True), ("dpu.sigmoid=software", False)]
+    ("change", "is_quicker"),
+    [
+        ("dpu.multiplier=32", True),
+        ("dpu.sigmoid=software", False),
+        ("dpu.dot_product=true", True),
+        ("dpu.rounding_shift=true", True),
+        ("dpu.wide_loads=true", True),
+    ],
 )
 @pytest.mark.parametrize("data", [dense(150, 70), valued(150, 300, 40)], ids=["dense", "sparse"])
 def test_other_hardware_changes_only_the_time(change, is_quicker, data):

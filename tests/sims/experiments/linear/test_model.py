@@ -1,12 +1,13 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 from nearmem import Machine
 from nearmem.sims.bench.published.linear import figures
 from nearmem.sims.setup import Setup
-from tests.sims.experiments.linear import dense, one_hot, train, valued
+from tests.sims.experiments.linear import ML, dense, one_hot, train, valued
 
 MODEL, TIMING = Setup(engine="model"), Setup(engine="model", timing_only=True)
 FULL = pytest.mark.full
@@ -29,8 +30,18 @@ FULL = pytest.mark.full
         pytest.param(dense(8192, 2), 4096, marks=FULL),
     ],
 )
-def test_the_model_gives_the_rtls_digest_and_time(data, batch):
-    runs = (train(data, setup=setup, batch=batch, epochs=1) for setup in (Setup(), MODEL))
+@pytest.mark.parametrize("rtl", [Setup(), pytest.param(ML, marks=FULL)], ids=["default", "dpu-ml"])
+def test_the_model_gives_the_rtls_digest_and_time(data, batch, rtl):
+    assert_modelled(data, batch, rtl)
+
+
+def test_the_model_of_a_kernel_that_waits_for_the_bank():
+    assert_modelled(dense(256, 4095), 64, ML, "admm")
+
+
+def assert_modelled(data, batch, rtl, *algorithms):
+    setups = rtl, replace(rtl, engine="model")
+    runs = (train(data, *algorithms, setup=setup, batch=batch, epochs=1) for setup in setups)
     for rtl, model in zip(*runs, strict=True):
         assert (model.digest, model.link_bytes) == (rtl.digest, rtl.link_bytes)
         assert model.time_s == pytest.approx(rtl.time_s, rel=0.05)
