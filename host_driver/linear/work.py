@@ -26,7 +26,8 @@ class Columns(NamedTuple):
 
     def places_of(self, keys: Array, layout: Layout) -> Array:
         """The place of each non-zero's weight, given the `column_keys` that were dealt."""
-        return self.place[np.searchsorted(self.batch * layout.padded_width + self.feature, keys)]
+        own_keys = self.batch * layout.padded_width + self.feature
+        return np.asarray(self.place[np.searchsorted(own_keys, keys)])
 
 
 def column_keys(rows: Any, layout: Layout) -> Array:

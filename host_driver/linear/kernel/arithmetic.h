@@ -43,10 +43,10 @@ DPU_INLINE int32_t stepped(int32_t weight, int64_t sum, Shift shift) {
   int64_t raised = sum + shift.half;
   int32_t high = raised >> 32, step_high = high >> shift.down;
   int32_t step_low = (uint32_t)raised >> shift.down | (uint32_t)high << (32 - shift.down);
-  // A step that was saturated, or a difference that wraps, lands beyond the limit too.
+  // After a step that was saturated, or a difference that wraps, `moved` is at least the limit in size.
   uint32_t moved = (uint32_t)weight - (DPU_ROUNDING_SHIFT ? dpu_round(sum, shift.down) : step_low);
   bool is_short = DPU_ROUNDING_SHIFT || step_high == step_low >> 31;
-  if (__builtin_expect(is_short && moved + WEIGHT_LIMIT < 2u * WEIGHT_LIMIT, 1)) return moved;
+  if (__builtin_expect(is_short && (int32_t)(WEIGHT_LIMIT - moved) > 0, 1)) return moved;
   return saturated(weight - joined(step_high, step_low), WEIGHT_LIMIT);
 }
 
