@@ -107,7 +107,7 @@ class CompletionChecker(wiring.Component):
         force = self.overdue & ~forcing
         m.d.comb += self.header.ready.eq(advance & ~force)
         is_forced = judged.valid & judged.completion.is_forced
-        counts = self._count(m, counted, advance)
+        counts = self._count(m, looked_up, counted, advance)
         with m.If(advance & (~self.idle | force | self.header.valid)):
             m.d.sync += forcing.eq(force | forcing & ~is_forced)
             self._parse(m, parsed, force)
@@ -158,10 +158,11 @@ class CompletionChecker(wiring.Component):
         with m.If(force | self.header.valid):
             m.d.sync += stage.completion.eq(packed(_COMPLETION, **fields))
 
-    def _count(self, m: Module, stage: _Stage, advance: Value) -> tuple[Signal, Signal, Signal]:
+    def _count(self, m: Module, coming: _Stage, stage: _Stage, advance: Value) -> tuple[Signal, Signal, Signal]:
         """Returns, a cycle later: the bytes that were due, those that came, and if it closed."""
         m.submodules.bytes_due = bytes_due = memory.Memory(shape=LENGTH, depth=self._tags, init=[])
-        before, after = bytes_due.read_port(domain="comb"), bytes_due.write_port()
+        after = bytes_due.write_port()
+        before = bytes_due.read_port(transparent_for=[after])
         completion, update = stage.completion, self.update
         due = Mux(update.started, before.data, stage.read.length)
         # Only a read's first piece can start inside a word.
@@ -170,7 +171,8 @@ class CompletionChecker(wiring.Component):
             update.valid.eq(stage.live & advance),
             update.tag.eq(completion.tag),
             update.closes.eq(~completion.succeeded | (due <= carried)),
-            before.addr.eq(completion.tag),
+            before.addr.eq(coming.completion.tag),
+            before.en.eq(coming.live & advance),
             after.addr.eq(completion.tag),
             after.data.eq(due - carried),
             after.en.eq(update.valid),

@@ -14,6 +14,7 @@ from nearmem.hdl.lib.fifo import Fifo
 from nearmem.hdl.lib.streams import Channel, Port, fires
 
 _PIECES = 8
+_BURSTS = 2
 _BEATS = 16  # a payload waits here while its header is being matched
 _LANDING = Channel(route=ROUTE, faults=FAULT_BITS, has_burst=1)
 
@@ -54,7 +55,7 @@ class DeviceWriter(wiring.Component):
         m.submodules.aligner = aligner = Aligner(
             data_bits=self._data_bits, jobs=_PIECES, route=ROUTE, faults=FAULT_BITS, fills=1
         )
-        m.submodules.bursts = bursts = Fifo(burst_channel(), _PIECES)
+        m.submodules.bursts = bursts = Fifo(burst_channel(), _BURSTS)
         m.submodules.landings = landings = Fifo(_LANDING, self._bursts)
         m.submodules.beats = beats = Fifo(self._payload, _BEATS)
         wiring.connect(m, wiring.flipped(self.payload), beats.i)

@@ -163,8 +163,8 @@ class Walker(wiring.Component):
             moved.row.eq(Mux(job.valid, 0, next_row)),
             moved.left.eq(Mux(job.valid, job.row_span, next_left)),
             indices.entry.eq(cursor.row << has_two_indices),
-            indices.read.eq(steps),
-            indices.release.eq(steps & is_indexed & ~is_fence & ends_index_block),
+            indices.read.eq(steps & is_indexed & ~is_fence),
+            indices.release.eq(indices.read & ends_index_block),
         ]
         token = packed(
             _TOKEN,
