@@ -158,7 +158,9 @@ class CompletionChecker(wiring.Component):
         with m.If(force | self.header.valid):
             m.d.sync += stage.completion.eq(packed(_COMPLETION, **fields))
 
-    def _count(self, m: Module, coming: _Stage, stage: _Stage, advance: Value) -> tuple[Signal, Signal, Signal]:
+    def _count(
+        self, m: Module, coming: _Stage, stage: _Stage, advance: Value
+    ) -> tuple[Signal, Signal, Signal]:
         """Returns, a cycle later: the bytes that were due, those that came, and if it closed."""
         m.submodules.bytes_due = bytes_due = memory.Memory(shape=LENGTH, depth=self._tags, init=[])
         after = bytes_due.write_port()

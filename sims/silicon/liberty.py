@@ -47,7 +47,7 @@ def parse(source: Source, skipped: re.Pattern[str]) -> list[Group]:
         if found["name"]:
             name, text = found["name"].decode(), found["value"] or found["arguments"]
             if found["opens"] and skipped.fullmatch(name):
-                position = _after_group(content, position)
+                position = _after_groups(content, position, 1) or len(content)
                 continue
             value = _NOISE.sub("", text.decode(errors="replace")).strip()
             if found["opens"]:
@@ -61,16 +61,16 @@ def parse(source: Source, skipped: re.Pattern[str]) -> list[Group]:
             return open_groups[0].all("library")
         else:
             break
-    if len(open_groups) > 1 and content.count(b"{") > content.count(b"}"):
-        raise InputError(f"{source.name}: the library is cut off, or lacks a closing brace")
+    if _after_groups(content, position, len(open_groups) - 1) is None:
+        raise InputError(f"{source.name}: the library is cut off, or lacks a brace or a quote")
     position = len(content) - len(content[position:].lstrip(b"; \t\r\n")) - bool(found)
     raise InputError(
         f"{source.at(position)}: expected `NAME : VALUE;`, `NAME (…);` or `NAME (…) {{`"
     )
 
 
-def _after_group(content: bytes, position: int) -> int:
-    depth = 1
+def _after_groups(content: bytes, position: int, depth: int) -> int | None:
+    """Where that many open groups have closed, if they do."""
     while depth and (brace := _BRACE.match(content, position)):
         position, depth = brace.end(), depth + (1 if brace[1] == b"{" else -1)
-    return len(content) if depth else position
+    return None if depth else position

@@ -49,11 +49,40 @@ def run_its_testbench(folder, block, simulator="icarus"):
     assert (done.returncode, "TESTS=2 PASS=2" in done.stdout) == (0, True), (
         done.stdout + done.stderr
     )
+    return done.stdout
 
 
 @pytest.mark.parametrize("block", BLOCKS)
-def test_its_testbench_passes_from_the_folder(folder, block):
-    run_its_testbench(folder, block)
+def test_its_testbench_passes_and_no_large_memory_is_read_while_idle(folder, block, tmp_path):
+    def watched(module):
+        enables = ", ".join(re.findall(r"input (read\d*_enable);", module[0]))
+        is_idle = f"nearmem_{block}.idle && !nearmem_{block}.rst"
+        told = f'$display("idle: %m %b", |{{{enables}}})'
+        return f"{module[0]}  always @(posedge clk) if ({is_idle}) {told};\n"
+
+    verilog = (folder / f"nearmem_{block}.v").read_text()
+    verilog = re.sub(r"(?s)`ifndef NEARMEM.*?(?=endmodule)", watched, verilog)
+    (tmp_path / f"nearmem_{block}.v").write_text(verilog)
+    shutil.copy(folder / f"test_nearmem_{block}.py", tmp_path)
+    seen = set(re.findall(r"idle: (\S+) (\w)", run_its_testbench(tmp_path, block)))
+    assert seen and not {name for name, enable in seen if enable != "0"}
+
+
+def test_a_macro_takes_the_place_of_a_memory_that_the_page_lists(folder, tmp_path):
+    name = "nearmem_dma_core_dispatcher_word_0"
+    assert f"| `{name}` | 32 | 64 | 1R1W | 64 | old |" in (folder / "nearmem_dma.md").read_text()
+    macro = f"""`define {name.upper()}
+        module {name}(input clk, write_enable, read_enable, input [4:0] write_address, read_address,
+                      input [63:0] write_data, output [63:0] read_data);
+          reg [63:0] inverted [0:31], word;
+          assign read_data = ~word;
+          always @(posedge clk) if (write_enable) inverted[write_address] <= ~write_data;
+          always @(posedge clk) if (read_enable) word <= inverted[read_address];
+          always @(posedge clk) if (read_enable) $display("the macro is read");
+        endmodule\n"""
+    shutil.copy(folder / "test_nearmem_dma.py", tmp_path)
+    (tmp_path / "nearmem_dma.v").write_text(macro + (folder / "nearmem_dma.v").read_text())
+    assert "the macro is read" in run_its_testbench(tmp_path, "dma")
 
 
 @needs_verilator
@@ -184,7 +213,9 @@ def test_the_page_lists_registers_and_records(folder):
     assert "| 63:0 | `host_address` |" in page
 
 
-def test_a_file_that_differs_is_replaced_only_by_force(cli, folder, tmp_path):
+def test_a_file_that_differs_is_replaced_only_by_force(cli, folder, tmp_path, monkeypatch):
+    files = {path.name: path.read_text() for path in folder.glob("nearmem_pool*")}
+    monkeypatch.setattr("nearmem.sims.fpga.export.export_files", lambda *_: files)
     command = "export", "pool", "--machine", "fpga", "--out", tmp_path
     (header := tmp_path / "nearmem_pool.h").write_text("mine")
     refused = cli(*command)

@@ -18,7 +18,8 @@ SYNTH = "synth", "dma", "--board", "ecpix5"
 
 @pytest.fixture
 def without_yosys(monkeypatch):
-    """Sets the area that synthesis is to find."""
+    """Sets the area that synthesis is to find, and spares it the elaboration."""
+    monkeypatch.setattr(synthesis, "_project", lambda *_: {"top.il": b"a netlist"})
     return lambda area: monkeypatch.setattr(synthesis, "_map", lambda *_: area)
 
 
