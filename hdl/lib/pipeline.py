@@ -1,5 +1,6 @@
 """The signals of a pipelined datapath, for all blocks."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
@@ -16,10 +17,14 @@ def named(m: Module, name: str, value: View) -> View:
     return signal
 
 
-def staged(m: Module, name: str, value: View) -> View:
-    """`value` a cycle later. The register has no reset, which saves area and simulation time."""
+def staged(m: Module, name: str, value: View, enable: Value | None = None) -> View:
+    """`value` a cycle later. The register has no reset, which saves area and simulation time.
+
+    With `enable`, it is loaded only while that is high, so synthesis can gate its clock.
+    """
     register = Signal.like(value, name=name, reset_less=True)
-    m.d.sync += register.eq(value)
+    with nullcontext() if enable is None else m.If(enable):
+        m.d.sync += register.eq(value)
     return register
 
 
@@ -39,9 +44,12 @@ def select(condition: Value, chosen: Value, otherwise: Value) -> Value:
     return selected
 
 
-def delay_line(m: Module, name: str, value: Value, cycles: int) -> list[Value]:
-    """`value` after 1, 2 and so on up to `cycles` cycles."""
+def delay_line(
+    m: Module, name: str, value: Value, cycles: int, enables: Value | None = None
+) -> list[Value]:
+    """`value` after 1, 2 and so on up to `cycles` cycles. `enables` has a bit for each stage."""
     stages = [value]
     for cycle in range(1, cycles + 1):
-        stages.append(staged(m, f"{name}{cycle}", stages[-1]))
+        enable = None if enables is None else enables[cycle - 1]
+        stages.append(staged(m, f"{name}{cycle}", stages[-1], enable))
     return stages[1:]

@@ -171,7 +171,8 @@ class RegisterFile(wiring.Component):
                 return pending
             case Access.COUNTER:
                 total = Signal(register.bits, name=f"{register.name}_total")
-                m.d.sync += total.eq(total + view)
+                with m.If(view.any()):  # an enable, so that synthesis can gate its clock
+                    m.d.sync += total.eq(total + view)
                 return total
         return view
 

@@ -4,14 +4,14 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 
-from nearmem.hdl.lib.fifo import Fifo
+from nearmem.hdl.lib.fifo import Ram
 from nearmem.hdl.lib.pipeline import View, delay_line, named, staged
 from nearmem.hdl.lib.streams import Channel, Port
 from nearmem.hdl.pool.adagrad import late_step_signature
 from nearmem.hdl.pool.lane import INT8_BOOST, LATENCY_CYCLES, Lane
-from nearmem.hdl.pool.streams import Action, Shapes, Source, Target
+from nearmem.hdl.pool.streams import Action, Shapes, Source, Target, reads_sums
 
-_SECOND_PASSES = 1 << (LATENCY_CYCLES + 1).bit_length()  # a step waits for its first pass
+_SECOND_PASSES = 1 << (LATENCY_CYCLES - 1).bit_length()  # a step waits for its first pass
 
 
 def step_signature(shapes: Shapes) -> wiring.Signature:
@@ -42,6 +42,8 @@ class Accumulator(wiring.Component):
 
     No step may come while `step.taken` says that one of these has the lanes. None may read the
     sums at `step.address` while `step.pending` says that they are still in the pipeline.
+
+    A stage's registers are enabled only for a step, and the sums are read only if it needs them.
     """
 
     step: Port
@@ -81,17 +83,24 @@ class Accumulator(wiring.Component):
         m.submodules.sums = sums = memory.Memory(shape=shapes.data_bits, depth=shapes.sums, init=[])
         read = sums.read_port()
         write = sums.write_port()
-        m.d.comb += [read.addr.eq(address), read.en.eq(uses_sums), self.read_sums.eq(read.data)]
-        m.d.comb += [self.result.eq(self._lanes(m, second)), write.data.eq(self.result)]
+        m.d.comb += [
+            read.addr.eq(address),
+            read.en.eq(step.valid & reads_sums(step.action) | second.ready),
+            self.read_sums.eq(read.data),
+        ]
 
         valid = Signal(LATENCY_CYCLES)
         has_address = Signal(LATENCY_CYCLES)
-        m.d.sync += [valid.eq(Cat(self.busy, valid)), has_address.eq(Cat(uses_sums, has_address))]
-        addresses = delay_line(m, "address", address, LATENCY_CYCLES)
+        enables = named(m, "enables", Cat(self.busy, valid[:-1]))
+        m.d.sync += [valid.eq(enables), has_address.eq(Cat(uses_sums, has_address))]
+        addresses = delay_line(m, "address", address, LATENCY_CYCLES, enables)
+        targets = delay_line(m, "target", Value.cast(target), LATENCY_CYCLES, enables)
         m.d.comb += [
+            self.result.eq(self._lanes(m, second, enables)),
             step.pending.eq((Cat(each == step.address for each in addresses) & has_address).any()),
             self.result_valid.eq(valid[-1]),
-            self.result_target.eq(delay_line(m, "target", Value.cast(target), LATENCY_CYCLES)[-1]),
+            self.result_target.eq(targets[-1]),
+            write.data.eq(self.result),
             write.addr.eq(addresses[-1]),
             write.en.eq(valid[-1] & (self.result_target == Target.SUMS)),
             self.idle.eq((valid == 0) & ~step.taken),
@@ -102,26 +111,36 @@ class Accumulator(wiring.Component):
         """What is left to do of an INT8 step. Its `ready` is high when its turn has come."""
         step, lanes = self.step, self._shapes.lanes
         rest = Channel(values=8 * lanes, scale=32, address=len(step.address), target=Target)
-        m.submodules.second_passes = kept = Fifo(rest, _SECOND_PASSES)
+        first, second = rest.create(path=("first",)), rest.create(path=("second",))
+        written = Signal(range(_SECOND_PASSES))
+        taken = Signal(range(_SECOND_PASSES))
         waiting = Signal(LATENCY_CYCLES + 1)
-        m.d.sync += waiting.eq(Cat(kept.i.valid, waiting))
-        m.d.comb += [
-            kept.i.valid.eq(step.valid & (step.source == Source.INT8)),
-            *rest.copy(kept.i, step),
-            kept.o.ready.eq(waiting[-1]),
+        m.d.sync += [
+            waiting.eq(Cat(first.valid, waiting)),
+            written.eq(written + first.valid),
+            taken.eq(taken + waiting[-2]),
         ]
-        return kept.o
+        m.d.comb += [
+            first.valid.eq(step.valid & (step.source == Source.INT8)),
+            *rest.copy(first, step),
+            second.ready.eq(waiting[-1]),
+        ]
+        # A word is read in the cycle before its turn, and a later step may overwrite it just then.
+        ram = Ram(m, rest, _SECOND_PASSES, "sync")
+        ram.write(written, first, first.valid)
+        ram.read(taken, second, waiting[-2])
+        return second
 
-    def _lanes(self, m: Module, second: Port) -> Value:
+    def _lanes(self, m: Module, second: Port, enables: Value) -> Value:
         step, late, results = self.step, self.late, []
-        is_second, was_late = second.ready, staged(m, "was_late", late.valid)
+        is_second, was_late = second.ready, staged(m, "was_late", late.valid, enables[0])
         source = Mux(step.source == Source.INT8, Source.ONES, step.source)
         source = named(m, "source", Value.cast(Mux(is_second, Source.INT8, source)))
         action = Mux(is_second, Action.ADD, Mux(late.valid, late.action, step.action))
         factor = Mux(is_second, second.scale, Mux(late.valid, late.factor, step.factor))
-        action = staged(m, "action", Value.cast(action))
-        factor = delay_line(m, "factor", factor, 2)[-1]
-        boost = delay_line(m, "boost", Mux(is_second, INT8_BOOST, step.boost), 2)[-1]
+        action = staged(m, "action", Value.cast(action), enables[0])
+        factor = delay_line(m, "factor", factor, 2, enables)[-1]
+        boost = delay_line(m, "boost", Mux(is_second, INT8_BOOST, step.boost), 2, enables)[-1]
         for place in range(self._shapes.lanes):
             m.submodules[f"lane{place}"] = lane = Lane(squares=self._shapes.config.rowwise_adagrad)
             half, word = (step.values.word_select(place, bits) for bits in (16, 32))
@@ -135,6 +154,7 @@ class Accumulator(wiring.Component):
                 lane.sum.eq(Mux(was_late & self._shapes.config.rowwise_adagrad, *sums)),
                 lane.factor.eq(factor),
                 lane.boost.eq(boost),
+                lane.enables.eq(enables),
             ]
             results.append(lane.result)
         beat: Value = Cat(results)

@@ -21,6 +21,7 @@ from nearmem.hdl.pool.magnitudes import (
     stage,
 )
 from nearmem.hdl.pool.multiply_add import INFINITY, NEW_NAN, ONE
+from nearmem.hdl.pool.sram import PairQueue
 from nearmem.hdl.pool.streams import Action, Shapes, Target, offer
 
 GROUP_COLUMNS = 64  # their squares are added pairwise
@@ -75,8 +76,9 @@ class SumOfSquares(wiring.Component):
         sums = self._add_lanes(m)
         for level in range((GROUP_COLUMNS // self._shapes.lanes).bit_length() - 1):
             sums = _add_beats(m, f"beats{level}", sums)
-        # Adagrad admits MAX_DIM columns at a time, and each row may end with a short group.
-        depth = MAX_DIM // GROUP_COLUMNS + 2 * _ROWS
+        # Adagrad admits MAX_DIM columns at a time, in at most _ROWS + 1 rows not yet divided. Each
+        # may end with a short group, but this queue waits only when three of them have left it.
+        depth = MAX_DIM // GROUP_COLUMNS
         m.submodules.groups = groups = Fifo(Channel(value=MAGNITUDE_BITS, last=1), depth)
         offer(m, groups.i, sums.valid, value=sums.values[0], last=sums.last)
         self._add_groups(m, groups.o)
@@ -94,7 +96,8 @@ class SumOfSquares(wiring.Component):
                 is_value = Cat(Const(lane, range(shapes.lanes)), beat) < self.header.dim
                 square = squares.data.word_select(lane, 32)[:MAGNITUDE_BITS]
                 values.append(staged(m, f"square{lane}", Mux(is_value, square, 0)))
-        sums = _Sums(_delayed(m, "has_squares", squares.valid), values, staged(m, "last", is_last))
+            last = staged(m, "last", is_last)
+        sums = _Sums(_delayed(m, "has_squares", squares.valid), values, last)
         while len(sums.values) > 1:
             sums = _add_neighbours(m, f"lanes{len(sums.values)}", sums)
         return sums
@@ -132,7 +135,7 @@ def _add_neighbours(m: Module, name: str, sums: _Sums) -> _Sums:
     has_terms = _delayed(m, f"{name}_has_terms", sums.valid)
     with m.If(has_terms):
         values = [add_aligned(m, f"{name}_{place}", each) for place, each in enumerate(terms)]
-    last = delay_line(m, f"{name}_last", sums.last, 2)[-1]
+    last = delay_line(m, f"{name}_last", sums.last, 2, Cat(sums.valid, has_terms))[-1]
     return _Sums(_delayed(m, f"{name}_has_sums", has_terms), values, last)
 
 
@@ -217,11 +220,12 @@ class Adagrad(wiring.Component):
 
         squares -> SumOfSquares -> StepSize -> step, through the lanes to memory
         states --------------------'           |
-        values, sums -> queues ----------------'
+        values, sums -> queue -----------------'
 
     Each step that squares a gradient offers the row's `values`, and a cycle later the gradient is
-    on `sums`. The row's state follows its last such step. The queues hold `MAX_DIM` columns, so
-    later rows go on meanwhile. A late step is issued only while the writer has `room`.
+    on `sums`. The row's state follows its last such step. The queue holds `MAX_DIM` columns, as
+    the widest row needs, so later rows go on meanwhile. A step either fills it or empties it, and
+    so it needs only one port. A late step is issued only while the writer has `room`.
     """
 
     header: Port
@@ -258,19 +262,16 @@ class Adagrad(wiring.Component):
         shapes = self._shapes
         m.submodules.sum_of_squares = sum_of_squares = SumOfSquares(shapes)
         m.submodules.step_size = step_size = StepSize(shapes)
-        m.submodules.held_values = values = Fifo(self._beat, shapes.sums)
-        m.submodules.held_sums = sums = Fifo(self._beat, shapes.sums)
+        m.submodules.held = held = PairQueue(shapes.data_bits, shapes.sums)
         connect(m, flipped(self.header), sum_of_squares.header, step_size.header)
         connect(m, flipped(self.squares), sum_of_squares.squares)
         connect(m, sum_of_squares.totals, step_size.totals)
         connect(m, flipped(self.states), step_size.states)
-        connect(m, flipped(self.values), values.i)
-        # The sums' queue does all that the values' queue does, a cycle later.
-        m.d.sync += [sums.i.valid.eq(fires(values.i)), sums.o.ready.eq(fires(values.o))]
-        m.d.comb += [sums.i.data.eq(self.sums), self.step.sums.eq(sums.o.data)]
+        connect(m, flipped(self.values), held.i)
+        m.d.comb += [held.i_second.eq(self.sums), self.step.sums.eq(held.o_second)]
         m.d.comb += step_size.start.eq(self.start)
-        self._apply(m, values.o, step_size.sizes, step_size.new_states)
-        m.d.comb += self.idle.eq(values.idle & ~step_size.sizes.valid)
+        self._apply(m, held.o, step_size.sizes, step_size.new_states)
+        m.d.comb += self.idle.eq(held.idle & ~step_size.sizes.valid)
         return m
 
     def _apply(self, m: Module, values: Port, sizes: Port, states: Port) -> None:
@@ -279,7 +280,7 @@ class Adagrad(wiring.Component):
         count = Signal(range(shapes.sums))
         in_state = Signal()
         has_failed = Signal()
-        final_step = staged(m, "final_step", (shapes.steps(self.header) - 1)[: len(count)])
+        final_step = staged(m, "final_step", shapes.final_step(self.header), self.start)
         ends_part = named(
             m, "ends_part", count == Mux(in_state, shapes.burst_beats - 1, final_step)
         )

@@ -62,7 +62,7 @@ class Cache(Store):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         shapes, config = self._shapes, self._shapes.config
-        m.submodules.lines = lines = Lines(shapes, self._count, marks=True)
+        m.submodules.lines = lines = Lines(shapes, self._count, is_cache=True)
         # AdaGrad writes nothing of a row until it has read all of it.
         depth = max(config.reads_in_flight, ROW_BURSTS[-1] * config.rowwise_adagrad)
         m.submodules.fates = fates = Fifo(_FATE, depth)
@@ -197,10 +197,15 @@ class Cache(Store):
             "beat": beat,
         }
         for name, value in written_back.items():
-            own = writes.valid & ~stays if name == "valid" else getattr(writes, name)
+            own = (
+                writes.valid & ~stays & lines.stores.ready
+                if name == "valid"
+                else getattr(writes, name)
+            )
             m.d.comb += getattr(passed, name).eq(Mux(is_cleaning, value, own))
         m.d.comb += [
-            writes.ready.eq(~is_cleaning & (stays | passed.ready)),
+            lines.wants_mark.eq(is_cleaning),
+            writes.ready.eq(~is_cleaning & lines.stores.ready & (stays | passed.ready)),
             fate.ready.eq(fires(writes) & shapes.is_last(writes.beat)),
             evicted.ready.eq(is_cleaning & fires(passed) & answer.last),
             self.beats.valid.eq(answer.valid & ~is_cleaning),

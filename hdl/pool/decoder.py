@@ -66,7 +66,8 @@ class Decoder(wiring.Component):
             }
         )
         self._word = Signal(range(CHUNK_VALUES))  # the place within a burst, in 32-bit words
-        self._words_taken = Signal(range(CHUNK_VALUES + 1))
+        self._takes = Signal()
+        self._words = Signal(range(CHUNK_VALUES + 1))  # how many it `_takes`, if it does
         self._ended = Signal()  # the packet's last beat has been taken
         self._left = Signal(32, reset_less=True)  # gradient bursts, then entries
         self._is_valid = Signal(reset_less=True)
@@ -75,16 +76,17 @@ class Decoder(wiring.Component):
 
         self._has_words = self.packets.valid & ~self._ended
         self._pair = Signal(64)  # the word at that place, with its neighbour
-        self._ends_burst = (self._word + self._words_taken)[len(self._word)]
+        self._ends_burst = (self._word + self._words)[len(self._word)]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         lanes = self._shapes.lanes
         in_beat = self._word[1 : lanes.bit_length() - 1]
         m.d.comb += self._pair.eq(self.packets.data.word_select(in_beat, 64))
-        following = self._word + self._words_taken
-        m.d.sync += self._word.eq(following)
-        ends_beat = named(m, "ends_beat", (self._words_taken != 0) & (following & lanes - 1 == 0))
+        following = self._word + self._words
+        with m.If(self._takes):
+            m.d.sync += self._word.eq(following)
+        ends_beat = named(m, "ends_beat", self._takes & (following & lanes - 1 == 0))
         m.d.comb += self.packets.ready.eq(ends_beat & ~self._ended)
         with m.If(self.packets.ready & self.packets.last):
             m.d.sync += self._ended.eq(1)
@@ -96,7 +98,6 @@ class Decoder(wiring.Component):
             m.d.sync += self.entries.valid.eq(0)
         beats = self.gradient_beats
         m.d.comb += [beats.data.eq(self.packets.data), beats.spoilt.eq(self._ended)]
-        m.d.sync += self._is_valid.eq(self._header_is_valid(m))
 
         self._describe_status(m)
         with m.Switch(self.phase):
@@ -132,8 +133,10 @@ class Decoder(wiring.Component):
         ]
 
     def _header(self, m: Module) -> None:
+        m.d.comb += self._words.eq(2)
         with m.If(self._has_words):
-            m.d.comb += self._words_taken.eq(2)
+            m.d.comb += self._takes.eq(1)
+            m.d.sync += self._is_valid.eq(self._header_is_valid(m))
             for field in COMMAND:
                 pair, shift = divmod(COMMAND.offsets[field.name], 64)
                 with m.If(self._word == 2 * pair):
@@ -152,14 +155,14 @@ class Decoder(wiring.Component):
 
     def _gradients(self, m: Module) -> None:
         bursts, beats = self.gradient_bursts, self.gradient_beats
+        m.d.comb += self._words.eq(self._shapes.lanes)
         with m.If(self._left == 0):
             m.d.sync += self.phase.eq(Phase.SETTLE)
         with m.Elif(self._ended & (self._word == 0)):
             self._fail(m, Fault.BAD_LENGTH)
         # A burst that the packet's end cuts short is completed with spoilt beats.
         with m.Elif((self.packets.valid | self._ended) & bursts.ready & beats.ready):
-            m.d.comb += [beats.valid.eq(1), bursts.valid.eq(self._word == 0)]
-            m.d.comb += self._words_taken.eq(self._shapes.lanes)
+            m.d.comb += [beats.valid.eq(1), bursts.valid.eq(self._word == 0), self._takes.eq(1)]
             with m.If(self._ended):
                 m.d.comb += self._found.eq(Fault.BAD_LENGTH)
             with m.If(self._ends_burst):
@@ -175,12 +178,13 @@ class Decoder(wiring.Component):
 
     def _entries(self, m: Module) -> None:
         entries, pair, weighted = self.entries, self._pair, self.header.weighted
+        m.d.comb += self._words.eq(Mux(weighted, 2, 1))
         with m.If(self._left == 0):
             m.d.sync += self.phase.eq(Phase.SKIP)
         with m.Elif(self._ended):
             self._fail(m, Fault.BAD_LENGTH)
         with m.Elif(self.packets.valid & (~entries.valid | entries.ready)):
-            m.d.comb += self._words_taken.eq(Mux(weighted, 2, 1))
+            m.d.comb += self._takes.eq(1)
             m.d.sync += [
                 entries.valid.eq(1),
                 entries.entry.eq(pair.word_select(self._word[0], 32)),
@@ -191,10 +195,11 @@ class Decoder(wiring.Component):
     def _skip(self, m: Module) -> None:
         """Drops the last burst's padding. A further burst is one too many."""
         lanes = self._shapes.lanes
+        m.d.comb += self._words.eq(lanes - (self._word & lanes - 1))
         with m.If(self._ended):
             m.d.sync += [self.phase.eq(Phase.DRAIN), self._word.eq(0)]
         with m.Elif(self.packets.valid):
-            m.d.comb += self._words_taken.eq(lanes - (self._word & lanes - 1))
+            m.d.comb += self._takes.eq(1)
             with m.If(self._word == 0):
                 m.d.comb += self._found.eq(Fault.BAD_LENGTH)
 
@@ -208,9 +213,9 @@ class Decoder(wiring.Component):
                 ]
 
     def _status(self, m: Module) -> None:
-        m.d.comb += self.status.valid.eq(1)
+        m.d.comb += [self.status.valid.eq(1), self._words.eq(self._shapes.lanes)]
         with m.If(self.status.ready):
-            m.d.comb += self._words_taken.eq(self._shapes.lanes)
+            m.d.comb += self._takes.eq(1)
             with m.If(self.status.last):
                 m.d.sync += [self.phase.eq(Phase.HEADER), self._ended.eq(0)]
                 m.d.sync += [self.fault.eq(Fault.NONE), self._fault_entry.eq(0)]

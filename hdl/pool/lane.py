@@ -20,7 +20,7 @@ class Lane(wiring.Component):
 
     Only with `squares` can it multiply its sum by itself. `value` is in the format `source`, from
     bit 0 up. `action` and `sum` are due a cycle after these, and `factor` and `boost` a cycle later
-    still.
+    still. Stage n loads its registers only while bit n of `enables` is high.
     """
 
     value: Signal
@@ -29,6 +29,7 @@ class Lane(wiring.Component):
     sum: Signal
     factor: Signal
     boost: Signal
+    enables: Signal
     result: Signal
 
     def __init__(self, *, squares: bool) -> None:
@@ -41,32 +42,34 @@ class Lane(wiring.Component):
                 "sum": In(32),
                 "factor": In(32),
                 "boost": In(8),
+                "enables": In(LATENCY_CYCLES),
                 "result": Out(32),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        x, s = staged(m, "x", self._widened()), self.sum
+        x, s = staged(m, "x", self._widened(), self.enables[0]), self.sum
         a = Signal(32, reset_less=True)
         c = Signal(32, reset_less=True)
-        m.d.sync += [a.eq(x), c.eq(MINUS_ZERO)]
-        with m.Switch(self.action):
-            with m.Case(Action.START):
-                m.d.sync += c.eq(0)
-            with m.Case(Action.ADD):
-                m.d.sync += c.eq(s)
-            with m.Case(Action.KEEP_GREATER):
-                m.d.sync += a.eq(select(_greater(x, s), x, s))
-            with m.Case(Action.APPLY):
-                m.d.sync += [a.eq(s), c.eq(x)]
-            with m.Case(Action.SQUARE):
-                m.d.sync += a.eq(s)
-        is_square = staged(m, "is_square", self.action == Action.SQUARE)
+        with m.If(self.enables[1]):
+            m.d.sync += [a.eq(x), c.eq(MINUS_ZERO)]
+            with m.Switch(self.action):
+                with m.Case(Action.START):
+                    m.d.sync += c.eq(0)
+                with m.Case(Action.ADD):
+                    m.d.sync += c.eq(s)
+                with m.Case(Action.KEEP_GREATER):
+                    m.d.sync += a.eq(select(_greater(x, s), x, s))
+                with m.Case(Action.APPLY):
+                    m.d.sync += [a.eq(s), c.eq(x)]
+                with m.Case(Action.SQUARE):
+                    m.d.sync += a.eq(s)
+            is_square = staged(m, "is_square", self.action == Action.SQUARE)
         b = Mux(is_square, a, self.factor) if self._squares else self.factor
         m.submodules.fma = fma = multiply_add.MultiplyAdd()
         m.d.comb += [fma.a.eq(a), fma.b.eq(b), fma.boost.eq(self.boost), fma.c.eq(c)]
-        m.d.comb += self.result.eq(fma.result)
+        m.d.comb += [fma.enables.eq(self.enables[2:]), self.result.eq(fma.result)]
         return m
 
     def _widened(self) -> Value:

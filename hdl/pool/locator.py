@@ -45,8 +45,9 @@ class Locator(wiring.Component):
         m = Module()
         shapes, header, request = self._shapes, self.header, self.requests
         is_update = named(m, "is_update", shapes.is_update(header))
-        row_bursts = staged(m, "row_bursts", _row_bursts(header)[: ROW_BURSTS[-1].bit_length()])
-        row_stride = staged(m, "row_stride", row_bursts + header.state_bursts)
+        bursts = _row_bursts(header)[: ROW_BURSTS[-1].bit_length()]
+        row_bursts = staged(m, "row_bursts", bursts, self.start)
+        row_stride = staged(m, "row_stride", bursts + header.state_bursts, self.start)
         valid = Signal(2)
         arriving = self._follow_ways(m, is_update)
         placed: View = Signal.like(arriving, name="placed", reset_less=True)

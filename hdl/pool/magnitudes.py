@@ -51,9 +51,12 @@ def stage(m: Module, name: str, source: Port) -> Iterator[Port]:
 
 def align(m: Module, name: str, a: View, b: View) -> Aligned:
     """The first stage of a + b."""
-    larger = named(m, f"{name}_larger", Mux(a > b, a, b))
-    smaller = named(m, f"{name}_smaller", Mux(a > b, b, a))
-    distance = named(m, f"{name}_distance", (_exponent(larger) - _exponent(smaller))[:8])
+    a_leads = named(m, f"{name}_a_leads", a > b)
+    larger = named(m, f"{name}_larger", Mux(a_leads, a, b))
+    smaller = named(m, f"{name}_smaller", Mux(a_leads, b, a))
+    # Both differences are taken while the comparison runs, which keeps them off the longest path.
+    distance = Mux(a_leads, _exponent(a) - _exponent(b), _exponent(b) - _exponent(a))
+    distance = named(m, f"{name}_distance", distance[:8])
     addend = _shifted_right(Cat(Const(0, 2), _significand(smaller)), distance)
     return Aligned(staged(m, f"{name}_augend", larger), staged(m, f"{name}_addend", addend))
 
@@ -247,6 +250,7 @@ def _rounded(exponent: View, bits: View) -> View:
     """`bits` are a sticky bit, a bit to round by, and the significand. `exponent` is at least 1."""
     sticky, half, significand = bits[0], bits[1], bits[2:]
     up = half & (sticky | significand[0])
-    # The leading one adds 1 to the exponent, and so does a carry out of the rounding.
-    magnitude = (Cat(Const(0, 23), exponent - 1) + significand + up)[:MAGNITUDE_BITS]
+    # Without a leading one it is subnormal. A carry out of the rounding adds 1 to the exponent.
+    truncated = Cat(significand[:23], Mux(significand[23], exponent, 0))
+    magnitude = (truncated + up)[:MAGNITUDE_BITS]
     return Mux(exponent >= 0xFF, INFINITY, magnitude)

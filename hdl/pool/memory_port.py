@@ -93,7 +93,7 @@ class Reader(wiring.Component):
             self.writes,
             issues & rewrites & (~at_once | (done == 0)),
             burst=request.burst + done,
-            following=Mux(at_once, request.bursts - 1, 0),
+            whole_row=at_once,
         )
         m.d.comb += [
             request.ready.eq(issues & (done + 1 == request.bursts)),
@@ -148,8 +148,12 @@ class ReadPort(wiring.Component):
         is_empty = named(m, "is_empty", written == taken)
         stores = named(m, "stores", r.valid & ~(is_empty & beats.ready))
         takes = named(m, "takes", ~is_empty & beats.ready)
-        next_taken = named(m, "next_taken", (taken + takes)[: bits + 1])
-        m.d.sync += [written.eq(written + stores), taken.eq(next_taken)]
+        next_taken = named(m, "next_taken", Mux(takes, taken + 1, taken)[: bits + 1])
+        # Each beat is read once, when it comes to the head of the queue.
+        reads = named(m, "reads", (is_empty | takes) & (stores | (next_taken != written)))
+        m.d.sync += taken.eq(next_taken)
+        with m.If(stores):
+            m.d.sync += written.eq(written + 1)
         m.d.comb += [r.ready.eq(1), beats.valid.eq(r.valid | ~is_empty)]
         for name, arriving, leaving in (
             ("data", r.data, beats.data),
@@ -159,7 +163,7 @@ class ReadPort(wiring.Component):
             write = ram.write_port()
             read = ram.read_port(transparent_for=[write])
             m.d.comb += [write.addr.eq(written), write.data.eq(arriving), write.en.eq(stores)]
-            m.d.comb += [read.addr.eq(next_taken), read.en.eq(stores | takes)]
+            m.d.comb += [read.addr.eq(next_taken), read.en.eq(reads)]
             m.d.comb += leaving.eq(Mux(is_empty, arriving, read.data))
         return m
 
@@ -167,6 +171,7 @@ class ReadPort(wiring.Component):
 class Writer(wiring.Component):
     """Queues `writes` and `beats`, and gives each beat its place. `room` promises `ROOM_BEATS`."""
 
+    header: Port
     writes: Port
     beats: Port
     room: Signal
@@ -177,6 +182,7 @@ class Writer(wiring.Component):
         self._shapes = shapes
         super().__init__(
             {
+                "header": In(shapes.header),
                 "writes": In(shapes.write),
                 "beats": In(shapes.write_beat),
                 "room": Out(1),
@@ -197,19 +203,20 @@ class Writer(wiring.Component):
         m.d.sync += self.room.eq(beat_queue.level < _WRITE_BEATS - ROOM_BEATS)
         write, beats = write_queue.o, beat_queue.o
 
-        done = Signal.like(write.following, name="done")  # bursts of this write that have gone
+        # The bursts of this write that have gone, and how many follow its first.
+        done = Signal(ROW_BURSTS if shapes.config.rowwise_adagrad else 0)
+        following = Mux(write.whole_row.any(), self.header.chunks, 0)
         ends_burst = named(m, "ends_burst", fires(placed) & shapes.is_last(placed.beat))
         offer(m, placed, write.valid & beats.valid, burst=write.burst + done)
         m.d.comb += [
             *shapes.write_beat.copy(placed, beats),
             beats.ready.eq(fires(placed)),
-            write.ready.eq(ends_burst & (done == write.following)),
+            write.ready.eq(ends_burst & (done == following)),
             self.idle.eq(write_queue.idle),
         ]
-        m.d.sync += [
-            placed.beat.eq(placed.beat + fires(placed)),
-            done.eq(Mux(write.ready, 0, done + ends_burst)),
-        ]
+        m.d.sync += placed.beat.eq(placed.beat + fires(placed))
+        with m.If(ends_burst):
+            m.d.sync += done.eq(Mux(write.ready, 0, done + 1))
         return m
 
 

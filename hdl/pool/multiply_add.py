@@ -6,6 +6,8 @@ normalised first. That is safe, because bits are lost only if they lie at least 
 the last bit of the result.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
@@ -26,6 +28,9 @@ _EXPONENT_BITS = 9
 _KEPT_BITS = 32  # the result's 24, one to round by, and the 7 by which they may yet move up
 # For each nibble, two bits that count its leading zeros, up to three.
 _NIBBLE_ZEROS = sum(min(4 - nibble.bit_length(), 3) << 2 * nibble for nibble in range(16))
+
+_Stage = Callable[[str, View], View]
+"""Makes one of a stage's registers, from its name and its next value."""
 
 
 class _Float(NamedTuple):
@@ -61,24 +66,31 @@ class MultiplyAdd(wiring.Component):
 
     `boost` widens narrow rows at no cost: FP16 and 8-bit integers are merely wired into the bits
     of `a`, which makes them too small by a fixed power of two.
+
+    Stage n loads its registers only while bit n of `enables` is high, which it must be n cycles
+    after the operands.
     """
 
     a: Signal
     b: Signal
     boost: Signal
     c: Signal
+    enables: Signal
     result: Signal
 
     def __init__(self) -> None:
-        super().__init__({"a": In(32), "b": In(32), "boost": In(8), "c": In(32), "result": Out(32)})
+        operands = {"a": In(32), "b": In(32), "boost": In(8), "c": In(32)}
+        super().__init__({**operands, "enables": In(LATENCY_CYCLES), "result": Out(32)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         a, b, c = _unpack(m, "a", self.a), _unpack(m, "b", self.b), _unpack(m, "c", self.c)
         # Added to a's exponent, this gives that of the product's bit 47, in two's complement.
         b = b._replace(exponent=named(m, "offset", (b.exponent + self.boost + (1024 - 126))[:10]))
-        total = _align_and_add(m, *_multiply(m, a, b, c))
-        m.d.comb += self.result.eq(_round(m, _normalise_bits(m, _normalise_bytes(m, total))))
+        stages = [partial(staged, m, enable=self.enables[n]) for n in range(LATENCY_CYCLES)]
+        total = _align_and_add(m, stages[1], stages[2], *_multiply(m, stages[0], a, b, c))
+        total = _normalise_bits(m, stages[4], _normalise_bytes(stages[3], total))
+        m.d.comb += self.result.eq(_round(m, stages[5], total))
         return m
 
 
@@ -106,7 +118,9 @@ def _special_result(a: _Float, b: _Float, c: _Float) -> View:
     return result
 
 
-def _multiply(m: Module, a: _Float, b: _Float, c: _Float) -> tuple[_Product, Value, Value]:
+def _multiply(
+    m: Module, stage: _Stage, a: _Float, b: _Float, c: _Float
+) -> tuple[_Product, Value, Value]:
     # A special result takes the addend's place, and passes through the later stages unchanged.
     is_special = named(m, "is_special", a.is_special | b.is_special | c.is_special)
     addend = named(m, "addend", Mux(is_special, _special_result(a, b, c), c.bits))
@@ -117,28 +131,30 @@ def _multiply(m: Module, a: _Float, b: _Float, c: _Float) -> tuple[_Product, Val
     addend_leads = named(m, "addend_is_larger", negligible | lead[-1])
     gap = named(m, "gap", lead[:-1] ^ Mux(lead[-1], 0x1FF, 0))
     terms = _Product(
-        staged(m, "product", a.significand * b.significand),
-        staged(m, "addend_significand", Cat(addend[:23], c.significand[23] | is_special)),
-        staged(m, "addend_leads", addend_leads),
-        staged(m, "distance", Mux(negligible | (gap[6:] != 0), _FAR, gap[:6])),
-        staged(m, "signs_differ", sign ^ c.sign),
+        stage("product", a.significand * b.significand),
+        stage("addend_significand", Cat(addend[:23], c.significand[23] | is_special)),
+        stage("addend_leads", addend_leads),
+        stage("distance", Mux(negligible | (gap[6:] != 0), _FAR, gap[:6])),
+        stage("signs_differ", sign ^ c.sign),
     )
     addend_exponent = Mux(is_special, 0xFF, c.exponent)
     exponent = select(addend_leads, addend_exponent, exponent[:_EXPONENT_BITS])
     flags = Cat(select(addend_leads, addend[31], sign), is_special)
-    return terms, staged(m, "exponent1", exponent), staged(m, "flags1", flags)
+    return terms, stage("exponent1", exponent), stage("flags1", flags)
 
 
-def _align_and_add(m: Module, terms: _Product, exponent: Value, flags: Value) -> _Sum:
+def _align_and_add(
+    m: Module, first: _Stage, second: _Stage, terms: _Product, exponent: Value, flags: Value
+) -> _Sum:
     """Two stages."""
     product = terms.product.shift_left(_FRAME_BITS - len(terms.product))
     addend = terms.addend.shift_left(_FRAME_BITS - len(terms.addend))
     smaller = named(m, "smaller", select(terms.addend_leads, product[1:], addend))
     lost = smaller & Const(2**_FAR - 1) >> ~terms.distance
-    leading = staged(m, "leading", select(terms.addend_leads, addend, product))
-    trailing = staged(m, "trailing", smaller >> terms.distance | (lost != 0))
-    subtract = staged(m, "subtract", terms.subtract)
-    exponent, flags = staged(m, "exponent2", exponent), staged(m, "flags2", flags)
+    leading = first("leading", select(terms.addend_leads, addend, product))
+    trailing = first("trailing", smaller >> terms.distance | (lost != 0))
+    subtract = first("subtract", terms.subtract)
+    exponent, flags = first("exponent2", exponent), first("flags2", flags)
 
     signed = trailing ^ Mux(subtract, 2**_SUM_BITS - 1, 0)
     forward = named(m, "forward", (leading + signed + subtract)[:_SUM_BITS])
@@ -146,13 +162,13 @@ def _align_and_add(m: Module, terms: _Product, exponent: Value, flags: Value) ->
     turns = named(m, "turns", subtract & ~backward[-1])
     sign = select(turns, ~flags[0] & forward[-1], flags[0])  # x - x is +0
     return _Sum(
-        staged(m, "total", select(turns, backward, forward)),
-        staged(m, "exponent3", exponent),
-        staged(m, "flags3", Cat(sign, flags[1])),
+        second("total", select(turns, backward, forward)),
+        second("exponent3", exponent),
+        second("flags3", Cat(sign, flags[1])),
     )
 
 
-def _normalise_bytes(m: Module, value: _Sum) -> _Sum:
+def _normalise_bytes(stage: _Stage, value: _Sum) -> _Sum:
     """Moves the leading one into the top byte, but only as far as the least exponent allows."""
     total, exponent, flags = value
     shift: Value = Const(_SUM_BITS // 8 * 8)
@@ -161,9 +177,9 @@ def _normalise_bytes(m: Module, value: _Sum) -> _Sum:
         stops = (total[-places - 8 :][:8] != 0) | (exponent < places + 8)
         shift, kept = Mux(stops, places, shift), Mux(stops, _kept(total.shift_left(places)), kept)
     return _Sum(
-        staged(m, "coarse_total", kept),
-        staged(m, "coarse_exponent", (exponent - shift)[:_EXPONENT_BITS]),
-        staged(m, "coarse_flags", flags),
+        stage("coarse_total", kept),
+        stage("coarse_exponent", (exponent - shift)[:_EXPONENT_BITS]),
+        stage("coarse_flags", flags),
     )
 
 
@@ -175,7 +191,7 @@ def _kept(total: Value) -> View:
     return kept
 
 
-def _normalise_bits(m: Module, value: _Sum) -> _Sum:
+def _normalise_bits(m: Module, stage: _Stage, value: _Sum) -> _Sum:
     """Moves the leading one to the top. A false one stops it at the least exponent."""
     total, exponent, flags = value
     byte = named(m, "top_byte", total[-8:] | Mux(exponent[3:] == 0, 0x80 >> exponent[:3], 0))
@@ -183,17 +199,17 @@ def _normalise_bits(m: Module, value: _Sum) -> _Sum:
     nibble = select(is_low, byte[:4], byte[4:])
     shift = named(m, "shift", Cat(Const(_NIBBLE_ZEROS, 32).word_select(nibble, 2), is_low))
     return _Sum(
-        staged(m, "fine_total", (total << shift)[: len(total)]),
-        staged(m, "fine_exponent", (exponent - shift)[:_EXPONENT_BITS]),
-        staged(m, "fine_flags", flags),
+        stage("fine_total", (total << shift)[: len(total)]),
+        stage("fine_exponent", (exponent - shift)[:_EXPONENT_BITS]),
+        stage("fine_flags", flags),
     )
 
 
-def _round(m: Module, value: _Sum) -> View:
+def _round(m: Module, stage: _Stage, value: _Sum) -> View:
     significand, half, rest = value.total[-24:], value.total[-25], value.total[:-25]
     up = half & ((rest != 0) | significand[0])
     # The leading one adds 1 to the exponent, and so does a carry out of the rounding.
     exponent = named(m, "final_exponent", Mux(significand[-1], value.exponent, 0))
     magnitude = (Cat(Const(0, 23), exponent) + significand + up)[:31]
     overflows = (exponent >= 0xFE) & ~value.flags[1]
-    return staged(m, "rounded", Cat(Mux(overflows, INFINITY, magnitude), value.flags[0]))
+    return stage("rounded", Cat(Mux(overflows, INFINITY, magnitude), value.flags[0]))

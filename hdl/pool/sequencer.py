@@ -10,7 +10,7 @@ from nearmem.hdl.pool.accumulator import step_signature
 from nearmem.hdl.pool.adagrad import STATE
 from nearmem.hdl.pool.interface import INT8_HEADER_BYTES, Operation, RowFormat
 from nearmem.hdl.pool.lane import FP16_BOOST
-from nearmem.hdl.pool.streams import Action, Shapes, Source, Target, offer
+from nearmem.hdl.pool.streams import Action, Shapes, Source, Target, offer, reads_sums
 
 
 class Sequencer(wiring.Component):
@@ -150,13 +150,14 @@ class Sequencer(wiring.Component):
         )
         has_operands = self._has_row & self._has_beat & (in_header | ~self._weighing)
         could_go = named(m, "could_go", has_operands & ~(needs_lanes & step.taken))
-        reads_sums = (step.action != Action.START) & (step.action != Action.SCALE)
-        m.d.comb += self.adder_wait.eq(could_go & ~in_state & reads_sums & step.pending)
+        m.d.comb += self.adder_wait.eq(
+            could_go & ~in_state & reads_sums(step.action) & step.pending
+        )
         lacks_room = Mux(in_state, ~self.states.ready, in_values & self._row.last & ~self.room)
         m.d.comb += self.output_wait.eq(could_go & lacks_room)
         goes = self._takes_piece
 
-        final_step = staged(m, "final_step", (self._shapes.steps(self.header) - 1)[: len(count)])
+        final_step = staged(m, "final_step", self._shapes.final_step(self.header), self.start)
         final_piece = Mux(in_header, INT8_HEADER_BYTES // self._shapes.lanes - 1, final_step)
         ends_part = named(m, "ends_part", in_state | (count == final_piece))
         state_follows = self._shapes.is_adagrad(self.header) & self._row.last & in_values

@@ -2,14 +2,15 @@
 
 from typing import Any, ClassVar
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from nearmem.hdl.lib.fifo import Fifo
 from nearmem.hdl.lib.pipeline import named
 from nearmem.hdl.lib.streams import Channel, Port
-from nearmem.hdl.pool.streams import Shapes
+from nearmem.hdl.pool.sram import BankedSram, single_port
+from nearmem.hdl.pool.streams import Shapes, offer
 
 
 class Store(wiring.Component):
@@ -50,21 +51,23 @@ class Store(wiring.Component):
 
 class Lines(wiring.Component):
     """An SRAM of `count` bursts. For each of its `outcomes`, in order, it gives a burst on `beats`:
-    a line if it is a `hit`, and otherwise the next that is `fetched`, which may `fill` the line.
+    a line if it is a `hit`, and otherwise the next that is `fetched`.
 
-    It also takes one of its `stores` in any cycle in which no line is being filled. With `marks`,
-    each beat has a bit that a store sets to its `mark` and a fill clears, which `is_marked` gives.
+    In a cache, that burst may `fill` the line, in a command that has no `stores`. Each beat has a
+    bit that a store sets to its `mark` and a fill clears, which `is_marked` gives for a hit that
+    `wants_mark`. Outside a cache, stores are never refused, but none may come with a hit.
     """
 
     outcomes: Port
     fetched: Port
     stores: Port
     beats: Port
+    wants_mark: Signal
     is_marked: Signal
 
-    def __init__(self, shapes: Shapes, count: int, *, marks: bool = False) -> None:
-        self._shapes, self._count, self._has_marks = shapes, count, marks
-        self._outcome = Channel(line=range(count), hit=1, fill=1)
+    def __init__(self, shapes: Shapes, count: int, *, is_cache: bool) -> None:
+        self._shapes, self._depth, self._is_cache = shapes, count * shapes.burst_beats, is_cache
+        self._outcome = Channel(line=range(count), hit=1, fill=int(is_cache))
         store = Channel(
             line=range(count), beat=range(shapes.burst_beats), data=shapes.data_bits, mark=1
         )
@@ -74,6 +77,7 @@ class Lines(wiring.Component):
                 "fetched": In(shapes.read_beat),
                 "stores": In(store),
                 "beats": Out(shapes.read_beat),
+                "wants_mark": In(1),
                 "is_marked": Out(1),
             }
         )
@@ -91,26 +95,15 @@ class Lines(wiring.Component):
         place = named(m, "place", Cat(beat, outcome.line))
         was_hit = Signal()
         from_memory = Signal(shapes.data_bits, reset_less=True)
-
-        def sram(name: str, stored: Signal, filled: Signal | int) -> Signal:
-            depth = self._count * shapes.burst_beats
-            m.submodules[name] = ram = memory.Memory(shape=len(stored), depth=depth, init=[])
-            write = ram.write_port()
-            read = ram.read_port()
-            m.d.comb += [
-                write.en.eq(stores.valid | answers & outcome.fill),
-                write.addr.eq(Mux(stores.valid, Cat(stores.beat, stores.line), place)),
-                write.data.eq(Mux(stores.valid, stored, filled)),
-                read.en.eq(answers & outcome.hit),
-                read.addr.eq(place),
-            ]
-            word: Signal = read.data
-            return word
-
-        if self._has_marks:
-            m.d.comb += self.is_marked.eq(sram("marks", stores.mark, 0))
+        hits = named(m, "hits", answers & outcome.hit)
+        if self._is_cache:
+            line = self._cache(m, place, hits, answers & outcome.fill)
+        else:
+            address = Mux(stores.valid, Cat(stores.beat, stores.line), place)
+            uses = {"writes": stores.valid, "reads": hits}
+            line = single_port(m, "data", self._depth, address, stores.data, **uses)
         m.d.comb += [
-            beats.data.eq(Mux(was_hit, sram("data", stores.data, fetched.data), from_memory)),
+            beats.data.eq(Mux(was_hit, line, from_memory)),
             outcome.ready.eq(answers & shapes.is_last(beat)),
             fetched.ready.eq(answers & ~outcome.hit),
         ]
@@ -122,3 +115,25 @@ class Lines(wiring.Component):
         with m.If(fetched.ready):
             m.d.sync += from_memory.eq(fetched.data)
         return m
+
+    def _cache(self, m: Module, place: Value, hits: Value, fills: Value) -> Signal:
+        """Returns the beat of the last hit."""
+        stores, address = self.stores, Cat(self.stores.beat, self.stores.line)
+        m.submodules.data = banks = BankedSram(self._shapes.data_bits, self._depth)
+        m.submodules.marks = marks = memory.Memory(shape=1, depth=self._depth, init=[])
+        write, read = marks.write_port(), marks.read_port()
+        offer(m, banks.stores, stores.valid, address=address, data=stores.data)
+        m.d.comb += [
+            stores.ready.eq(banks.stores.ready),
+            banks.address.eq(place),
+            banks.reads.eq(hits),
+            banks.fills.eq(fills),
+            banks.filling.eq(self.fetched.data),
+            write.en.eq(stores.valid | fills),
+            write.addr.eq(Mux(stores.valid, address, place)),
+            write.data.eq(stores.valid & stores.mark),
+            read.en.eq(hits & self.wants_mark),
+            read.addr.eq(place),
+            self.is_marked.eq(read.data),
+        ]
+        return banks.word

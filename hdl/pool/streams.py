@@ -34,6 +34,10 @@ class Action(enum.Enum, shape=3):
     SQUARE = 5  # s = s * s
 
 
+def reads_sums(action: View) -> View:
+    return (action != Action.START) & (action != Action.SCALE)
+
+
 class Target(enum.Enum, shape=3):
     """Where a step's result goes."""
 
@@ -67,10 +71,8 @@ class Shapes:
         self.read = Channel(burst=self.burst_bits, fill=1, rewrite=1)
         """One burst to read. With `rewrite`, it belongs to a row that is about to be updated."""
         self.read_beat = Channel(data=self.data_bits, last=1, failed=1)
-        self.write = Channel(
-            burst=self.burst_bits, following=ROW_BURSTS if config.rowwise_adagrad else 0
-        )
-        """One burst to write, and how many more follow it at the next addresses."""
+        self.write = Channel(burst=self.burst_bits, whole_row=int(config.rowwise_adagrad))
+        """One burst to write. With `whole_row`, it is the first of a row and its state."""
         self.write_beat = Channel(data=self.data_bits, spoilt=1)
         self.placed_beat = Channel(
             **self.write_beat.fields, burst=self.burst_bits, beat=range(self.burst_beats)
@@ -85,6 +87,9 @@ class Shapes:
     def steps(self, header: Port) -> View:
         """The accumulator words, and so the lane cycles, of one row."""
         return header.chunks.shift_left(self.burst_beats.bit_length() - 1)
+
+    def final_step(self, header: Port) -> View:
+        return (self.steps(header) - 1)[: (self.sums - 1).bit_length()]
 
     def bursts(self, beats: View) -> View:
         return beats >> self.burst_beats.bit_length() - 1

@@ -147,7 +147,8 @@ class Pool(wiring.Component):
         connect(m, commands.o, decoder.packets)
         connect(m, decoder.entries, locator.entries)
         connect(m, locator.requests, parts.reader.requests)
-        connect(m, decoder.header, locator.header, parts.reader.header, parts.sequencer.header)
+        for part in locator, parts.reader, parts.sequencer, parts.writer:
+            connect(m, decoder.header, part.header)
         m.d.comb += [locator.start.eq(decoder.start), parts.sequencer.start.eq(decoder.start)]
         readers = locator, parts.reader, parts.cache, parts.sequencer
         workers = *readers, parts.accumulator, parts.adagrad, parts.writer, parts.write_port
@@ -171,8 +172,6 @@ class Pool(wiring.Component):
             connect(m, store.beats, beats)
             connect(m, writes, store.writes)
             m.d.comb += store.start.eq(parts.decoder.start)
-            for name in store.COUNTERS:
-                m.d.comb += parts.registers[name].value.eq(getattr(store, name))
             reads, beats, writes = store.misses, store.fetched, store.passed
         connect(m, reads, parts.read_port.reads)
         connect(m, parts.read_port.beats, beats)
@@ -181,9 +180,7 @@ class Pool(wiring.Component):
             for channel in channels:
                 connect(m, getattr(port, channel), flipped(getattr(self.m_axi, channel)))
         deferred = 0 if parts.cache is None else parts.cache.deferred
-        # A bad row may run past a table that is shorter than a row, and so into the gradients.
-        buffered = 0 if parts.gradients is None else parts.gradients.gradient_writes
-        m.d.comb += parts.reader.closed.eq(self.m_axi.b.valid + (deferred | buffered))
+        m.d.comb += parts.reader.closed.eq(self.m_axi.b.valid + deferred)
 
     def _connect_rows(self, m: Module, parts: _Parts) -> None:
         reader, sequencer = parts.reader, parts.sequencer
@@ -203,7 +200,7 @@ class Pool(wiring.Component):
         is_update = named(m, "is_update", shapes.is_update(decoder.header))
         spoilt = named(m, "spoilt", parts.gives(Target.OUTPUT_SPOILT))
         outputs = named(m, "outputs", spoilt | parts.gives(Target.OUTPUT))
-        place = {"burst": rewrites.burst, "following": rewrites.following}
+        place = {"burst": rewrites.burst, "whole_row": rewrites.whole_row}
         _merge(m, writer.writes, decoder.gradient_bursts, rewrites.valid, **place)
         _merge(
             m, writer.beats, decoder.gradient_beats, outputs & is_update, data=result, spoilt=spoilt
@@ -248,7 +245,8 @@ class Pool(wiring.Component):
         answered = named(m, "answered", fires(self.result) & self.result.payload.last)
         at_rest = named(m, "at_rest", decoder.idle & parts.commands.idle & parts.results.idle)
         has_echoed = at_rest & (decoder.header.operation == Operation.ECHO)
-        m.d.sync += registers["completed"].value.eq(registers["completed"].value + answered)
+        with m.If(answered):
+            m.d.sync += registers["completed"].value.eq(registers["completed"].value + 1)
         for field in REGISTERS.registers["build"]:
             m.d.comb += registers["build"][field.name].eq(getattr(self._shapes.config, field.name))
         m.d.comb += [
@@ -269,8 +267,12 @@ class Pool(wiring.Component):
             "command_wait_cycles": decoder.starved & ~parts.sequencer.beats.valid & ~axi.w.valid,
             "read_bursts": fires(axi.ar),
             "write_bursts": fires(axi.aw),
+            **{name: getattr(store, name) for store in parts.stores for name in store.COUNTERS},
         }.items():
-            m.d.comb += registers[name].value.eq(event)
+            # Counting a cycle late keeps the counter's carry off the handshakes' paths.
+            happened = Signal(name=f"{name}_event")
+            m.d.sync += happened.eq(event)
+            m.d.comb += registers[name].value.eq(happened)
 
 
 def _merge(m: Module, sink: Port, source: Port, other_valid: Value, **other: View) -> None:

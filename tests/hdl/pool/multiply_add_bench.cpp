@@ -10,6 +10,7 @@ API void from_rtl(size_t count, const uint32_t *a, const uint32_t *b, const uint
                   unsigned boost, unsigned latency) {
   nearmem::Rtl rtl;
   rtl.boost(boost);
+  rtl.enables((1u << latency) - 1);
   for (size_t i = 0; i < count + latency; i++) {
     if (i < count) rtl.a(a[i]), rtl.b(b[i]), rtl.c(c[i]);
     rtl.settle();
