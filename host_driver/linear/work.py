@@ -58,7 +58,7 @@ def deal_columns(keys: Array, layout: Layout) -> Columns:
 
 def held_in_rows(rows: Any, places: Array) -> Array:
     """How many non-zeros of each row find their weight in the scratchpad."""
-    return np.diff(np.append(0, np.cumsum(places >= 0))[rows.indptr])
+    return np.asarray(np.diff(np.append(0, np.cumsum(places >= 0))[rows.indptr]))
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,8 @@ class EnergyConfig(Section):
     """A DPU and its bank, running or not. Assumed, so that with the next three a busy DPU draws
     about 150 mW, an eighth of the 1.2 W a chip that UPMEM announced (heise, 2019)."""
     dpu_instruction_pj: float = _constant(20)
-    """One instruction. Assumed."""
+    """One instruction. Assumed. Every instruction costs twice as much on a DPU with `dot_product`
+    or `wide_loads`, whose operands are twice as wide."""
     dpu_bank_pj_per_bit: float = _constant(4)
     """A DMA between the bank and the scratchpad, with its activates. Assumed."""
     dpu_refresh_nj: float = _constant(5.4)

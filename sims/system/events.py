@@ -210,6 +210,7 @@ def _dpus(machine: Machine) -> dict[Event, list[Cost]]:
         ]
 
     refresh_w = energy.dpu_refresh_nj / dpu.bank_refresh_interval_ns
+    instruction_j = energy.dpu_instruction_pj * PICO * (1 + (dpu.dot_product or dpu.wide_loads))
     start_ps = min(dpu.bank_read_cycles, dpu.bank_write_cycles) * cycle_ps
     byte_ps, byte_j = dpu.bank_cycles_per_word / 4 * cycle_ps, _byte_j(energy.dpu_bank_pj_per_bit)
     return {
@@ -218,7 +219,7 @@ def _dpus(machine: Machine) -> dict[Event, list[Cost]]:
             Cost(None, 0, "dpu_refresh", refresh_w * PICO),
         ],
         Event.DPU_INSTRUCTION: [
-            Cost(Part.DPU_PIPELINES, cycle_ps, "dpu_instructions", energy.dpu_instruction_pj * PICO)
+            Cost(Part.DPU_PIPELINES, cycle_ps, "dpu_instructions", instruction_j)
         ],
         Event.DPU_DMA: [Cost(Part.DPU_BANKS, start_ps)],
         Event.DPU_DMA_READ: [Cost(Part.DPU_BANKS, dpu.bank_read_cycles * cycle_ps - start_ps)],

@@ -16,13 +16,14 @@ from pathlib import Path
 from nearmem.hdl.fpga.wrappers import wrapped
 from nearmem.hdl.lib.design import block_design
 from nearmem.host_driver.cache import cache_folder
-from nearmem.models.machine import load_machine
+from nearmem.models.machine import Machine, load_machine
+from tests.hdl.dpu import VARIANT
 from tests.hdl.pool.jobs import COMPLETE
 from tests.mutations.planting import ROOT, candidates, changed_since, sample
 from tests.mutations.trials import Trials
 
 GOAL = 0.9
-ADAPTER = "ultrascale-plus"
+ADAPTER, DPU_OPTIONS = "ultrascale-plus", "dpu-options"
 QUICK_TESTS = {
     "dpu": [
         *(
@@ -32,6 +33,7 @@ QUICK_TESTS = {
         "tests/cocotb/dpu/test_dpu.py",
         *("-k", "not variant and not no_simulator"),
     ],
+    DPU_OPTIONS: ["tests/hdl/dpu", "-k", "variant"],
     "pool": [
         "tests/hdl/pool",
         "tests/cocotb/pool/test_pool.py",
@@ -82,6 +84,8 @@ def main():
 def _design(block, machine):
     if block == ADAPTER:
         return wrapped(_design("dma", machine), ADAPTER)
+    if block == DPU_OPTIONS:
+        return block_design("dpu", Machine(dpu=VARIANT))
     if block == "pool" and not machine:
         return block_design(block, COMPLETE)
     return block_design(block, load_machine(machine or "fpga"))
