@@ -155,17 +155,22 @@ class Decoder(wiring.Component):
         word, is_store = self.s5_word, named(m, "s5_is_store", self._is(Opcode.STORE))
         rd, funct3, rs1, rs2 = word[7:12], word[12:15], word[15:20], word[20:25]
         is_custom = self._is(Opcode.MULTIPLY, Opcode.SPECIAL, Opcode.EXTENDED, Opcode.PACKED)
-        is_custom = named(m, "s5_is_custom", is_custom)
+        reads_rd = (
+            self._is(Opcode.MULTIPLY) & funct3[0]  # which is `step`
+            | self._is(Opcode.SPECIAL) & funct3.matches(Special.DMA_READ, Special.DMA_WRITE)
+            | self._is(Opcode.EXTENDED) & (funct3 == Extended.MULTIPLY_STEP)
+            | self._is(Opcode.PACKED) & (funct3 != Packed.ROUND)
+        )
         registers = (
             Mux(self._is(Opcode.LUI, Opcode.AUIPC, Opcode.JAL), 0, rs1),
             Mux(self._is(Opcode.OP, Opcode.BRANCH) | is_custom, rs2, 0),
-            Mux(is_store, rs2, Mux(is_custom, rd, 0)),
+            Mux(is_store, rs2, Mux(reads_rd, rd, 0)),
         )
         is_packed = self._is(Opcode.PACKED)
         pairs = (
             is_packed,
             is_packed & (funct3 == Packed.DOT4),
-            is_packed & (funct3 != Packed.ROUND) | is_store & (funct3 == Size.PAIR),
+            is_packed | is_store & (funct3 == Size.PAIR),
         )
         return [
             packed(SOURCE, register=register, is_pair=is_pair & self._config.has_pairs)

@@ -28,12 +28,12 @@ QUICK_TESTS = {
     "dpu": [
         *(
             f"tests/hdl/dpu/test_{name}.py"
-            for name in ("lockstep", "instructions", "timing", "faults", "upmem")
+            for name in ("lockstep", "instructions", "timing", "faults", "upmem", "enables")
         ),
         "tests/cocotb/dpu/test_dpu.py",
         *("-k", "not variant and not no_simulator"),
     ],
-    DPU_OPTIONS: ["tests/hdl/dpu", "-k", "variant"],
+    DPU_OPTIONS: ["tests/hdl/dpu", "-k", "variant or enables"],
     "pool": [
         "tests/hdl/pool",
         "tests/cocotb/pool/test_pool.py",
