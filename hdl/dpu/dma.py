@@ -83,7 +83,7 @@ class DmaQueue(wiring.Component):
             request.tasklet.eq(tasklet),
             request.valid.eq(self.s7_slot.valid & (control.dma_read | control.dma_write)),
         ]
-        operands = Ram(m, REQUEST, MAX_TASKLETS, "comb")
+        operands = Ram(m, REQUEST, self._config.tasklets, "comb")
         operands.write(tasklet, request, request.valid)
         operands.read(self._next_tasklet(m), self.requests)
         return m

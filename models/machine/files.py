@@ -171,7 +171,7 @@ def _from_file(path: Path) -> list[_Layer]:
             raise InputError(f"{file.at('extends')}: {error}") from None
     place = (lambda key: str(path)) if path.parent == _PRESETS else file.at  # lines take time
     settings = [_Setting(key, value, place(key)) for key, value in flattened(file.values)]
-    # A preset of GPUs or of DPU options leaves the rest of the machine to whatever it is combined with.
+    # A preset of GPUs or of DPU options leaves the rest to whatever it is combined with.
     is_part = path.parent == _PRESETS and version == FORMAT
     return [
         *layers,
