@@ -62,7 +62,7 @@ class HostConfig(Section):
     its core's own caches. Assumed to be as measured."""
     sparse_value_ns: float = Field(0.67, ge=0, le=1e6)
     """The same for one non-zero of a sparse sample. Assumed to be as measured for one-hot data."""
-    sample_ns: float = Field(9.9, ge=0, le=1e6)
+    sample_ns: float = Field(9.7, ge=0, le=1e6)
     """One thread's further time for each sample: its margin, sigmoid and residual. Assumed to be
     as measured."""
     barrier_ns: float = Field(1000, ge=0, le=1e6)
