@@ -6,6 +6,7 @@ import re
 import pytest
 import tomlkit
 
+from nearmem.cli.sweep import _read_spec
 from tests import ROOT
 
 EXAMPLES = ROOT / "examples" / "sweeps"
@@ -43,3 +44,11 @@ def test_example(cli, tmp_path, example):
     with (tmp_path / "sweep.csv").open() as file:
         assert len({row["time_s"] for row in csv.DictReader(file)}) > 1
     assert (tmp_path / "report.html").read_text().count("<img") >= len(spec["plot"])
+
+
+@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("tuning/*")), ids=lambda path: path.stem)
+def test_no_setting_is_chosen_on_the_test_data(example):
+    """They need a9a and many minutes, so only the manual's full-size test runs them."""
+    for point in _read_spec(example).points():
+        options = {setting.name for setting in point.settings}
+        assert ("test" in options) == (example.stem == "test") != ("validation" in options)
