@@ -24,8 +24,10 @@ class IdleError(HangError):
 
 @dataclass(kw_only=True, slots=True)
 class Work:
-    """One job for all the host's threads together."""
+    """One job for the host's threads together."""
 
+    threads: int | None = None
+    """How many share it, if not all. Only `run` heeds this."""
     packed_keys: int = 0
     counted_keys: int = 0
     sorted_keys: int = 0

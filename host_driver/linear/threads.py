@@ -31,6 +31,8 @@ from nearmem.models.reference.linear.kernel import Batches, Floating
 CPU = "cpu"
 BATCH = 4
 """Samples in a thread's step: enough to share the loads and stores of the weights."""
+_LEAST_STEPS = 64
+"""On little data, fewer threads take part, so that each has this many steps in an epoch."""
 _WEIGHT_BYTES = 4
 # By default, the first average waits until a thread's steps have cost about as much as it does.
 _VALUES_PER_WEIGHT, _VALUES_PER_BARRIER, _SPARSE_VALUE_COST = 4, 8192, 4
@@ -104,6 +106,7 @@ class ThreadJob:
         scattered = is_sparse(self.samples.x)
         weight_bytes = values * (BURST_BYTES if scattered else _WEIGHT_BYTES / plan.batch)
         stream = Work(
+            threads=plan.dpus,
             trained_samples=round(samples),
             dense_values=round(values) * (not scattered),
             sparse_values=round(values) * scattered,
@@ -113,6 +116,7 @@ class ThreadJob:
             is_prefetched=not scattered,  # as `nearmem bench host` finds
         )
         weights = Work(
+            threads=plan.dpus,
             cached_bytes=round(self.uses.cached * weight_bytes),
             read_bytes=round(self.uses.missed * weight_bytes),
             written_bytes=round(self.uses.missed * weight_bytes),
@@ -127,6 +131,7 @@ class ThreadJob:
         all_bytes = threads * model_bytes * (threads > 1)
         missed_bytes = round(self.copies.missed * all_bytes)
         return Work(
+            threads=threads,
             barrier_waits=2 * threads * (threads > 1),
             added_bytes=all_bytes,
             applied_bytes=model_bytes,
@@ -188,12 +193,11 @@ def index_bytes(width: int) -> int:
 
 def _plan(settings: Settings, samples: Samples, threads: int) -> Plan:
     """The objective is the user's, but none of the settings that suit the DPUs' steps apply."""
-    data, averaging = samples.summary, MaSgd(EPOCH)
-    threads = min(threads, data.samples)
-    batch = min(averaging.default_batch(data.samples, threads), BATCH)
-    own = replace(settings, dpus=threads, batch=batch, rate=settings.cpu_rate, shards="shuffled")
-    plan = make_plan(averaging, own, data)
-    step_values = batch * data.nonzeros * (_SPARSE_VALUE_COST if is_sparse(samples.x) else 1)
+    data = samples.summary
+    threads = min(threads, max(data.samples // (BATCH * _LEAST_STEPS), 1))
+    own = replace(settings, dpus=threads, batch=BATCH, rate=settings.cpu_rate, shards="shuffled")
+    plan = make_plan(MaSgd(EPOCH), own, data)
+    step_values = plan.batch * data.nonzeros * (_SPARSE_VALUE_COST if is_sparse(samples.x) else 1)
     usual = math.ceil((_VALUES_PER_WEIGHT * data.width + 2 * _VALUES_PER_BARRIER) / step_values)
     return replace(
         plan,

@@ -85,7 +85,8 @@ class Cpu:
         priority, events = _BACKGROUND if background else _FIRST, _events([work])
         if work.is_prefetched:
             self._hide_reads(events)
-        self._queue(name, priority, events, self._main, times_ps, [then])
+        share = work.threads / self._ledger.members(Part.THREADS) if work.threads else 1
+        self._queue(name, priority, events, self._main, times_ps, [then], share)
 
     def reach(self, access: Access, table: int, rows: Ints, work: Work, then: Action) -> None:
         self._reaches.append((access, _Reach(table, rows, work, then)))
@@ -179,6 +180,7 @@ class Cpu:
         memory: Memory,
         times_ps: tuple[float, float],
         thens: Sequence[Action],
+        share_of_threads: float = 1,
     ) -> None:
         clock, queued_ps, (memory_ps, rank_ps) = self._clock, self._clock.now_ps, times_ps
         threads_ps = cache_ps = 0.0
@@ -186,7 +188,7 @@ class Cpu:
             self._ledger.counts[event, None] += count
             threads_ps += count * self._thread_ps.get(event, 0)
             cache_ps += count * self._cache_ps.get(event, 0)
-        threads_ps = max(threads_ps, cache_ps)
+        threads_ps = max(threads_ps / share_of_threads, cache_ps)
         parts_left = 1 + (memory_ps > 0)
 
         def end_part() -> None:

@@ -46,6 +46,11 @@ class OnCpu(Training):
             self._threads = Threads(self._job, self._system, self._setup.seed if judge else None)
         state = self._train(self._epochs)
         ledger, time_ps = self._system.ledger(), self._now_ps()
+        bottleneck, threads = ledger.bottleneck(time_ps), self._setup.machine.host.threads
+        if plan.dpus < threads:
+            bottleneck = (
+                f"too little data for more than {plan.dpus} of the host's {threads} threads"
+            )
         run = Run(
             **self._outcome(state),
             **ledger.figures(time_ps),
@@ -54,7 +59,7 @@ class OnCpu(Training):
             breakdown_s={"host": seconds(time_ps)},
             link_bytes=ledger.total(*_MEMORY_BYTES),
             counters=dict(self._threads.counters),
-            bottleneck=ledger.bottleneck(time_ps),
+            bottleneck=bottleneck,
             modelled_parts=["host CPU", "host DRAM"],
             timeline=self._system.clock.timeline,
         )

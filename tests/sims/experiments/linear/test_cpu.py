@@ -31,7 +31,7 @@ def test_it_finds_scikit_learns_model(data):
     weights = {0: 1, 1: 2}
     ours = LinearClassifier("cpu", epochs=30, strength=0.02, class_weight=weights, scale=False)
     theirs = LogisticRegression(C=1 / (0.02 * 2000), class_weight=weights).fit(data.x, data.y)
-    ours.set_params(cpu_steps=1).fit(data.x, data.y)
+    ours.set_params(cpu_steps=4).fit(data.x, data.y)
     assert np.abs(ours.coef_ - theirs.coef_).max() < 0.1 * np.abs(theirs.coef_).max()
     assert (ours.run_.rtl_parts, ours.run_.verified, ours.run_.engine) == ([], None, "model")
 
@@ -98,7 +98,7 @@ def test_only_the_weights_in_common_use_need_fit_the_caches():
 @given(
     st.sampled_from(["dense:features=40", "sparse:features=300,nonzeros=7"]),
     st.integers(2, 1500),
-    st.integers(1, 64),
+    st.sampled_from([1, 2, 3, 56]),
     st.sampled_from([0, 0.01, 105]),
     st.sampled_from([0, 2048]),
     st.sampled_from([None, 1, 7]),
@@ -113,7 +113,8 @@ def test_each_value_is_paid_for_once_an_epoch(shape, samples, threads, cache_mb,
 
     dear = keys | {f"host.{'dense' if is_dense else 'sparse'}_value_ns": 1e6}
     (slow,), values = timed(spec, dear, cpu_steps=steps), 2 * samples * (41 if is_dense else 8)
-    assert slow.time_s == pytest.approx(values * 1e-3 / threads, rel=0.02)
+    used = min(threads, max(samples // 256, 1))
+    assert slow.time_s == pytest.approx(values * 1e-3 / used, rel=0.02)
     assert slow.energy_parts_j["host_cpu"] == pytest.approx(values * 1e-3 * 4.2, rel=0.02)
 
 

@@ -28,11 +28,10 @@ LOSSES = ["lr", pytest.param("svm", marks=pytest.mark.full)]
 )
 def test_real_data(data, files, least, loss):
     training, test = read_labelled(data / files[0], [data / each for each in files[1:]])
-    for run in train(
-        training, setup=Setup(engine="model"), test=test, loss=loss, dpus=16, epochs=10
-    ):
+    settings = {"loss": loss, "dpus": 16, "epochs": 10}
+    for run in train(training, (*ALGORITHMS, "cpu"), Setup(engine="model"), test, **settings):
         assert all(run.metrics[name] >= level for name, level in least.items()), run.metrics
-        assert abs(run.metrics["float_gap_auc"]) < 0.005
+        assert run.name == "cpu" or abs(run.metrics["float_gap_auc"]) < 0.005
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -41,7 +40,7 @@ def test_unscaled_data_comes_within_a_point_of_scikit_learn(load, loss):
     x, y = load(return_X_y=True)
     y, folds = y > y.max() / 2, StratifiedKFold(4, shuffle=True, random_state=0)
     theirs = cross_val_score(make_pipeline(StandardScaler(), LogisticRegression()), x, y, cv=folds)
-    for algorithm in ALGORITHMS:
+    for algorithm in (*ALGORITHMS, "cpu"):
         model = LinearClassifier(algorithm, loss=loss, engine="model")
         assert cross_val_score(model, x, y, cv=folds).mean() > theirs.mean() - 0.01, algorithm
 
