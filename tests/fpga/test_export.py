@@ -56,16 +56,17 @@ def run_its_testbench(folder, block, simulator="icarus"):
 def test_its_testbench_passes_and_no_large_memory_is_read_while_idle(folder, block, tmp_path):
     def watched(module):
         enables = ", ".join(re.findall(r"input (read\d*_enable);", module[0]))
-        is_idle = f"nearmem_{block}.idle && !nearmem_{block}.rst"
-        told = f'$display("idle: %m %b", |{{{enables}}})'
-        return f"{module[0]}  always @(posedge clk) if ({is_idle}) {told};\n"
+        reads = f"|{{{enables}}} !== 0 && nearmem_{block}.rst === 0"
+        told = f'$display("read: %m %b", nearmem_{block}.idle)'
+        return f"{module[0]}  always @(posedge clk) if ({reads}) {told};\n"
 
     verilog = (folder / f"nearmem_{block}.v").read_text()
     verilog = re.sub(r"(?s)`ifndef NEARMEM.*?(?=endmodule)", watched, verilog)
     (tmp_path / f"nearmem_{block}.v").write_text(verilog)
     shutil.copy(folder / f"test_nearmem_{block}.py", tmp_path)
-    seen = set(re.findall(r"idle: (\S+) (\w)", run_its_testbench(tmp_path, block)))
-    assert seen and not {name for name, enable in seen if enable != "0"}
+    seen = set(re.findall(r"read: (\S+) (\w)", run_its_testbench(tmp_path, block)))
+    assert seen and not {name for name, idle in seen if idle != "0"}
+    assert not {name for name, _ in seen if "indices" in name}, "the DMA's job has no index list"
 
 
 def test_a_macro_takes_the_place_of_a_memory_that_the_page_lists(folder, tmp_path):
