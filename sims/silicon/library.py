@@ -47,8 +47,9 @@ def read_library(path: Path, dont_use: Sequence[str] = ()) -> Library:
     flip_flops: list[FlipFlop] = []
     for file, reader, cell in _cells(path, dont_use):
         try:
-            gates += reader.gates(cell)
-            flip_flops += reader.flip_flops(cell)
+            if _number(cell.attributes.get("area", "0")) > 0:
+                gates += reader.gates(cell)
+                flip_flops += reader.flip_flops(cell)
         except (KeyError, ValueError) as error:
             fault = f"{error} is missing" if isinstance(error, KeyError) else error
             raise InputError(f"{file}, cell {cell.name!r}: {fault}") from None
@@ -94,11 +95,7 @@ def _cells(path: Path, dont_use: Sequence[str]) -> Iterator[tuple[Path, "_Reader
                 homes[cell.name] = file
                 is_special = any(cell.attributes.get(each) == "true" for each in _SPECIAL)
                 is_unwanted = any(fnmatchcase(cell.name, each) for each in dont_use)
-                if (
-                    cell.attributes.get("area", "").strip("0.")
-                    and not is_special
-                    and not is_unwanted
-                ):
+                if not is_special and not is_unwanted:
                     yield file, reader, cell
     for pattern in dont_use:
         if not any(fnmatchcase(name, pattern) for name in homes):
@@ -173,10 +170,13 @@ class _Reader:
 
     def _input(self, pin: Group, arcs: list[Group]) -> Input:
         senses = {arc.attributes.get("timing_sense", "") for arc in arcs}
+        delays = [self._worst(arcs, f"cell_{edge}", _DELAY_AXES) for edge in EDGES]
+        if any(np.max(table.values) <= 0 for table in delays):
+            raise ValueError(f"its pin {pin.name!r} has no delay above 0")
         return Input(
             load_ff=self._load_ff(pin),
             sense=next((sense for sense in _SENSES if senses == {sense}), "non_unate"),
-            delays=[self._worst(arcs, f"cell_{edge}", _DELAY_AXES) for edge in EDGES],
+            delays=delays,
             transitions=[self._worst(arcs, f"{edge}_transition", _DELAY_AXES) for edge in EDGES],
         )
 

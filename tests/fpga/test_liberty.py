@@ -124,6 +124,8 @@ def test_of_several_arcs_the_slowest_counts(read):
         (TEXT.replace('"!A"', '"!A;\x1b"'), r"cannot read the function '!A;\x1b'"),
         (TEXT.replace('"30, 42, 60"', '"30, 42"'), "'BUF': its cell_rise needs rising indices"),
         (TEXT.replace("time_unit :", "time_unit ="), "line 3: expected `NAME : VALUE;`"),
+        (TEXT.replace("area : 20", "area : 0e0"), "no usable flip-flop"),
+        (re.sub(r'"\d+, \d+, \d+"(?=, |\); }\n[cr])', '"0, 0, 0"', TEXT), "no delay above 0"),
         (TEXT + "}", "expected `NAME : VALUE;`"),
     ],
     ids=lambda value: str(value)[:20],
