@@ -5,9 +5,13 @@ import functools
 import numpy as np
 import pytest
 
-from nearmem.hdl.pool.interface import BYPASS, Fault
+from nearmem.hdl.pool.cache import Cache
+from nearmem.hdl.pool.interface import BYPASS, Fault, Operation
+from nearmem.hdl.pool.streams import Shapes
 from nearmem.host_driver.blocks.pool.api import Lookup, Update
+from nearmem.models.machine.pool import PoolConfig
 from tests.hdl.pool import jobs, packets
+from tests.hdl.pool.test_writer import simulate
 
 LINES = jobs.COMPLETE.pool.cache_lines
 TRAFFIC = "dram_reads", "dram_writes", "cache_stores", "cache_write_backs"
@@ -140,3 +144,35 @@ def test_no_command_loses_a_deferred_row(complete, packet, fault, updated_rows, 
     assert exchange(packets.lookup(singles, deferring=1))[:-64] == matrix.tobytes()
     if fault:  # the command after a fault writes back, even if it is deferring
         jobs.assert_same_bits(jobs.in_memory(complete.bus, table), matrix)
+
+
+def test_a_burst_that_is_spoilt_halfway_writes_back_only_its_sound_beats():
+    cache, spoilt, found = Cache(Shapes(PoolConfig(lanes=4, cache_kib=1))), [0, 1, 1, 1], []
+
+    async def pulse(context, pin, cycles=1):
+        context.set(pin, 1)
+        await context.tick().repeat(cycles)
+        context.set(pin, 0)
+
+    async def bench(context):
+        reads, header = cache.reads, cache.header
+        context.set(header.operation, Operation.UPDATE)
+        ready = cache.misses.ready, cache.beats.ready, cache.passed.ready
+        for pin in *ready, header.deferring, reads.rewrite, reads.fill:
+            context.set(pin, 1)
+        await pulse(context, cache.start)
+        await context.tick().until(cache.idle)
+        await pulse(context, reads.valid)
+        await pulse(context, cache.fetched.valid, 12)
+        for beat, is_spoilt in enumerate(spoilt):
+            context.set(cache.writes.beat, beat)
+            context.set(cache.writes.spoilt, is_spoilt)
+            await pulse(context, cache.writes.valid)
+        context.set(header.deferring, 0)
+        await pulse(context, cache.start)
+        for _ in range(20):
+            found.extend([context.get(cache.passed.spoilt)] * context.get(cache.passed.valid))
+            await context.tick()
+
+    simulate(cache, bench)
+    assert found == spoilt
