@@ -4,12 +4,12 @@ from collections import Counter
 from random import Random
 
 from amaranth.hdl import Fragment
-from amaranth.lib.memory import Memory
 from amaranth.sim import Simulator
 
 from nearmem.hdl.pool.interface import Operation, RowFormat
 from nearmem.hdl.pool.top import Pool
 from nearmem.models.machine.pool import PoolConfig
+from tests.hdl.parts import Parts
 from tests.hdl.pool import packets
 
 CONFIG = PoolConfig(lanes=2, reads_in_flight=32, cache_kib=1, gradient_kib=1)
@@ -17,29 +17,12 @@ BEAT_BYTES, BURST_BEATS = 8, 8
 ROW_BEATS = 2 * BURST_BEATS
 
 
-def parts(fragment, path=""):
-    yield path, fragment
-    for part, name, _ in fragment.subfragments:
-        yield from parts(part, f"{path}.{name}".lstrip("."))
-
-
-class Bench:
+class Bench(Parts):
     """A unit whose memory answers with zeros, and only when it is told to."""
 
     def __init__(self):
         self.unit = Pool(CONFIG)
-        self.fragment = Fragment.get(self.unit, None)
-        self.memories, self.registers = {}, {}
-        for path, part in parts(self.fragment):
-            for origin in part.origins or ():
-                if isinstance(origin, Memory):
-                    self.memories[path] = origin
-            assigned = part.statements["sync"]._lhs_signals() if "sync" in part.statements else ()
-            self.registers |= {
-                f"{path}.{each.name}": each
-                for each in assigned
-                if each.reset_less and len(each) > 1
-            }
+        super().__init__(Fragment.get(self.unit, None))
         self.read_enables = {
             path: port.en
             for path, memory in self.memories.items()
