@@ -18,8 +18,9 @@ from nearmem.host_driver.data.options import File
 from nearmem.models.errors import InputError
 from nearmem.models.text import EXPECTED_TEXT, decode
 
-_PACKINGS: dict[bytes, tuple[str, Callable[[Path], io.BufferedIOBase]]] = {
-    rb"\x1f\x8b": ("gzip", gzip.GzipFile),
+_Opener = Callable[[io.BytesIO], io.BufferedIOBase]
+_PACKINGS: dict[bytes, tuple[str, _Opener]] = {
+    rb"\x1f\x8b": ("gzip", lambda stream: gzip.GzipFile(fileobj=stream)),
     rb"BZh[1-9](1AY&SY|\x17rE8P)": ("bzip2", bz2.BZ2File),
     rb"\xfd7zXZ\0": ("xz", lzma.LZMAFile),
 }
@@ -57,28 +58,30 @@ def load(file: File) -> Source:
             found = "a folder" if path.is_dir() else "a pipe or device"
             raise InputError(f"{name}: expected a file, but this is {found}")
         limits.require_size(name, status.st_size, status.st_size)
-        with path.open("rb") as stream:
-            head = stream.read(16)
-        for signature, (packing, opener) in _PACKINGS.items():
-            if re.match(signature, head):
-                return Source(name, _unpack(path, packing, opener), (packing,))
-        return Source(name, path.read_bytes())
+        return unpacked(name, path.read_bytes())
     except OSError as error:
         raise InputError(f"{name}: {error.strerror or error}") from None
 
 
-def _unpack(path: Path, packing: str, opener: Callable[[Path], io.BufferedIOBase]) -> bytes:
+def unpacked(name: str, stored: bytes) -> Source:
+    for signature, (packing, opener) in _PACKINGS.items():
+        if re.match(signature, stored):
+            return Source(name, _unpack(name, stored, packing, opener), (packing,))
+    return Source(name, stored)
+
+
+def _unpack(name: str, stored: bytes, packing: str, opener: _Opener) -> bytes:
     """Unpacks twice, keeping nothing the first time: no header tells the size reliably."""
-    stored_bytes, size = path.stat().st_size, 0
+    size = 0
     try:
-        with opener(path) as stream:
+        with opener(io.BytesIO(stored)) as stream:
             while block := stream.read(1 << 22):
                 size += len(block)
-                limits.require_size(str(path), size, stored_bytes)
-        with opener(path) as stream:
+                limits.require_size(name, size, len(stored))
+        with opener(io.BytesIO(stored)) as stream:
             return stream.read(size)
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"{path}: this {packing} file is cut off or damaged ({error})") from None
+        raise InputError(f"{name}: this {packing} file is cut off or damaged ({error})") from None
 
 
 def as_text(source: Source) -> Source:

@@ -112,7 +112,7 @@ class _Arguments(SiliconJob):
 
 @keywords(_Arguments)
 def map_to_silicon(job: _Arguments) -> Silicon:
-    """Maps a block to the cells in `liberty`: a Liberty file or a folder of them, packed or not."""
+    """Maps a block to the cells in `liberty`: a Liberty file, or a folder or archive of them."""
     design = design_of(choice("block", job.block, BLOCKS), job.machine)
     config = design.config.model_dump()
     with progress.task("Reading the cell library"):

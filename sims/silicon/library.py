@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from nearmem.host_driver.data.source import load
 from nearmem.models.errors import InputError
 from nearmem.sims.silicon.cells import EDGES, FlipFlop, Gate, Input, Library, Table
+from nearmem.sims.silicon.files import library_files
 from nearmem.sims.silicon.liberty import Group, parse
 
-_FILE = re.compile(r"[^.].*\.lib(erty)?(\.(gz|bz2|xz))?", re.IGNORECASE)
 _UNREAD = re.compile(r".*(power|current_|ccsn_|receiver_|ecsm_|waveform).*")
 _PICOSECONDS = {"fs": 1e-3, "ps": 1.0, "ns": 1e3, "us": 1e6}
 _FEMTOFARADS = {"ff": 1.0, "pf": 1e3}
@@ -26,19 +25,6 @@ _NAME = re.compile(r"[A-Za-z_][\w\[\]]*")
 _LITERAL = re.compile(r"[( ]*(!?)[( ]*(\w+)[) ]*('?)[) ]*")
 _DELAY_AXES = ("input_net_transition", "total_output_net_capacitance")
 _SETUP_AXES = ("related_pin_transition", "constrained_pin_transition")
-
-
-def library_files(path: Path) -> list[Path]:
-    """The file itself, or the Liberty files of a folder."""
-    try:
-        if not path.is_dir():
-            return [path]
-        files = sorted(each for each in path.iterdir() if _FILE.fullmatch(each.name))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if not files:
-        raise InputError(f"{path} holds no cell library: expected *.lib, or *.lib.gz, .bz2 or .xz")
-    return files
 
 
 def read_library(path: Path, dont_use: Sequence[str] = ()) -> Library:
@@ -81,10 +67,11 @@ def _with_one_input(gates: dict[str, Gate], sense: str) -> list[str]:
     ]
 
 
-def _cells(path: Path, dont_use: Sequence[str]) -> Iterator[tuple[Path, "_Reader", Group]]:
-    homes: dict[str, Path] = {}
-    for file in library_files(path):
-        for library in parse(load(file), _UNREAD):
+def _cells(path: Path, dont_use: Sequence[str]) -> Iterator[tuple[str, "_Reader", Group]]:
+    homes: dict[str, str] = {}
+    for source in library_files(path):
+        file = source.name
+        for library in parse(source, _UNREAD):
             reader = _Reader(file, library)
             for cell in library.all("cell"):
                 if cell.name in homes:
@@ -105,7 +92,7 @@ def _cells(path: Path, dont_use: Sequence[str]) -> Iterator[tuple[Path, "_Reader
 class _Reader:
     """Reads cells in the units of their library. One of another kind yields nothing."""
 
-    def __init__(self, file: Path, library: Group) -> None:
+    def __init__(self, file: str, library: Group) -> None:
         def unit(name: str, default: str, scales: dict[str, float]) -> float:
             text = library.attributes.get(name, default)
             found = re.fullmatch(r"(\d+\.?\d*)[\s,]*(\w+)", text.lower())

@@ -4,7 +4,9 @@ import bz2
 import gzip
 import random
 import re
+import shutil
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -87,6 +89,14 @@ def test_a_folder_of_packed_files_is_one_library(read, tmp_path):
     (folder / "$(flip flop).lib.bz2").write_bytes(bz2.compress(liberty(["DFF"]).encode()))
     (folder / "LICENSE").write_text("no library")
     assert read_library(folder) == read(TEXT)
+    for kind in "zip", "tar", "gztar":
+        archive = Path(shutil.make_archive(tmp_path / "packed", kind, tmp_path, folder.name))
+        assert read_library(archive) == read(TEXT)
+        archive.write_bytes(archive.read_bytes()[:200])
+        with pytest.raises(
+            InputError, match=rf"{archive.name}: this .* (cannot be read|is cut off)"
+        ):
+            read_library(archive)
     (folder / "slow.lib").write_text(liberty(["INV"]))
     with pytest.raises(InputError, match=r"'INV' is in .*gates.lib.gz and again in .*slow.lib"):
         read_library(folder)

@@ -28,7 +28,7 @@ from nearmem.sims.silicon.estimate import SiliconJob, map_to_silicon
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("block", type=reader("block", one_of(BLOCKS)), metavar="|".join(BLOCKS))
     add = parser.add_mutually_exclusive_group(required=True).add_argument
-    add("--liberty", type=Path, metavar="PATH", help="a Liberty file or a folder of them")
+    add("--liberty", type=Path, metavar="PATH", help="Liberty: a file, a folder or an archive")
     add("--board", type=reader("board", one_of(BOARDS)), metavar="|".join(BOARDS))
     parser.add_argument("--json", action="store_true", help="print only the result, as JSON")
     add_flags(parser.add_argument_group("with --liberty"), SiliconJob)
