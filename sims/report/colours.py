@@ -12,18 +12,18 @@ _SPARE = ("#8C564B", "#44AA99", "#AA4499", "#FFBB78", "#C5B0D5", "#98DF8A", "#11
 
 # Names share a colour only if they belong to different commands, or to time and to energy.
 _NAMES = {
-    BLUE: ("kernel", "compute", "lookup", "dpu_instructions", "dram_read"),
-    ORANGE: ("to_dpu", "fetch", "update", "dpu_link", "channel"),
-    GREEN: ("from_dpu", "send", "join", "dpu_bank", "dram_write"),
-    PINK: ("launch", "sync", "pcie"),
-    RED: ("gate", "gpu_compute"),
+    BLUE: ("kernel", "compute", "lookup", "dram_read"),
+    ORANGE: ("to_dpu", "fetch", "update", "channel"),
+    GREEN: ("from_dpu", "send", "join", "dram_write"),
+    PINK: ("launch", "sync", "pcie", "dpu_instructions"),
+    RED: ("gate", "gpu_compute", "dpu_link"),
     SKY: ("pool", "dram_activate"),
     GREY: ("host", "upkeep", "host_cpu"),
-    YELLOW: ("backlog", "pool_arithmetic"),
-    INDIGO: ("drain", "pool_standby"),
-    WINE: ("gpu_idle",),
-    OLIVE: ("dpu_refresh", "dram_refresh"),
-    SILVER: ("dpu_standby", "dram_standby"),
+    YELLOW: ("backlog", "pool_arithmetic", "dpu_bank"),
+    INDIGO: ("drain", "pool_standby", "dpu_standby"),
+    WINE: ("gpu_idle", "dpu_refresh"),
+    OLIVE: ("dram_refresh",),
+    SILVER: ("dram_standby",),
 }
 _FIXED = {name: colour for colour, names in _NAMES.items() for name in names}
 

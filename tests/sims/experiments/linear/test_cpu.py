@@ -13,6 +13,7 @@ from nearmem.host_driver.checkpoint import Checkpoint
 from nearmem.host_driver.linear.threads import Threads
 from nearmem.models.errors import InputError
 from nearmem.sims.experiments.linear.quality import split
+from nearmem.sims.report.colours import colours_of
 from nearmem.sims.report.quantities import quantity
 from nearmem.sims.setup import Setup
 from tests.sims.experiments.linear import dense, one_hot, train, valued
@@ -148,3 +149,10 @@ def test_quality_is_measured_on_the_validation_samples():
     assert "on validation data" in result.verdict
     with pytest.raises(InputError, match="in place of --test"):
         train(data, "cpu", test=held, validation=0.25)
+
+
+def test_each_part_of_the_energy_has_its_own_colour_beside_the_dpus():
+    runs = train("dense:samples=64,features=9", ("admm", "cpu"), Setup(engine="model"))
+    parts = {part for run in runs for part in run.energy_parts_j}
+    assert {"dpu_standby", "dram_standby"} < parts
+    assert len(set(colours_of(parts).values())) == len(parts)
