@@ -47,14 +47,15 @@ def _sparse_streams(rows: Any, labels: Array, layout: Layout) -> list[Array]:
     kernel, tasklets = layout.kernel, layout.kernel.tasklets
     keys = column_keys(rows, layout)
     columns, order = deal_columns(keys, layout), np.argsort(keys, kind="stable")
-    parts = []
+    parts, places = [], rows.indices
     if kernel.gathers:
+        places = columns.places_of(keys, layout)
         gathered = np.flatnonzero(columns.place >= 0)
         gathered = gathered[np.argsort(columns.place[gathered], kind="stable")]
         turns = columns.place[gathered] % tasklets * batches + columns.batch[gathered]
         parts.append(_counts(turns, tasklets * batches, 2))
         parts.append(_records(turns, [(columns.feature[gathered], 4)], 0 * turns, []))
-    parts.append(_sparse_rows(rows, labels, layout, columns.places_of(keys, layout)))
+    parts.append(_sparse_rows(rows, labels, layout, places))
 
     turns = columns.tasklet * batches + columns.batch
     samples = (np.arange(rows.shape[0]) % size).repeat(np.diff(rows.indptr))

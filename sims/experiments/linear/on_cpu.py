@@ -30,7 +30,7 @@ _KEPT = ("loss", "samples", "batch", "batches", "rates", "penalty", "strength", 
 
 
 class OnCpu(Training):
-    _job: ThreadJob
+    job: ThreadJob
     _threads: Threads
 
     def __init__(self, data: Data, settings: Settings, setup: Setup) -> None:
@@ -38,12 +38,12 @@ class OnCpu(Training):
 
     def run(self) -> Run:
         judge, plan, data = self._data.judge, self.plan, self._data.samples.summary
-        epoch_s = self._job.is_periodic * plan.batches / plan.local_steps / _AVERAGES_PER_S
+        epoch_s = self.job.is_periodic * plan.batches / plan.local_steps / _AVERAGES_PER_S
         epoch_s += bool(judge) * data.samples * data.nonzeros / _VALUES_PER_S
         if (wall_s := len(plan.rates) * epoch_s) > LONG_RUN_S:
             progress.note(f"{CPU} will take roughly {progress.duration(wall_s)} to simulate.")
         with self._watch.running():
-            self._threads = Threads(self._job, self._system, self._setup.seed if judge else None)
+            self._threads = Threads(self.job, self._system, self._setup.seed if judge else None)
         state = self._train(self._epochs)
         ledger, time_ps = self._system.ledger(), self._now_ps()
         bottleneck, threads = ledger.bottleneck(time_ps), self._setup.machine.host.threads
@@ -72,14 +72,14 @@ class OnCpu(Training):
             "threads": self.plan.dpus,
             "cpu_rate": self.plan.rates[0],
             "first_steps": self.plan.local_steps,
-            "data_bytes": self._job.data_bytes,
+            "data_bytes": self.job.data_bytes,
         }
 
     def _prepare(self, settings: Settings) -> None:
-        self._job = ThreadJob.of(settings, self._data.samples, self._setup.machine)
-        self.plan = self._job.plan
+        self.job = ThreadJob.of(settings, self._data.samples, self._setup.machine)
+        self.plan = self.job.plan
         if not self._setup.timing_only:
-            self._job.require_host_memory()
+            self.job.require_host_memory()
 
     def _identity(self, settings: Settings) -> dict[str, Any]:
         """Its batch is not the option's."""

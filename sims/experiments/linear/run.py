@@ -65,7 +65,8 @@ def train_linear(
         chosen={each.name: each.choices() for each in trainings},
     )
     jobs = [each.job for each in trainings if isinstance(each, OnDpus)]
-    baseline = ThreadJob.of(replace(settings, cpu_steps=None), data.samples, machine)
+    baseline = next((each.job for each in trainings if isinstance(each, OnCpu)), None)
+    baseline = baseline or ThreadJob.of(replace(settings, cpu_steps=None), data.samples, machine)
     remarks = findings.idle_options(settings, jobs, CPU in chosen, setup.engine, scheduler)
     if setup.engine == "model":
         remarks += dict.fromkeys(each for job in jobs for each in unchecked(job, machine.dpu))

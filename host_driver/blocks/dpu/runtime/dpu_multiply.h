@@ -32,6 +32,18 @@
     sum_; \
   })
 
+// `sum` plus the product of two 16-bit numbers, each in the low half of a word.
+DPU_INLINE int32_t dpu_mul16_step(int32_t sum, int32_t a, int32_t b) {
+#if DPU_MULTIPLIER == 32
+  return (uint32_t)sum + (int16_t)a * (int16_t)b;
+#else
+  sum = dpu_mul8_step(sum, a, 0, b, 0, 0);
+  sum = dpu_mul8_step(sum, a, 0, b, 1 | DPU_SIGNED, 1);
+  sum = dpu_mul8_step(sum, a, 1 | DPU_SIGNED, b, 0, 1);
+  return dpu_mul8_step(sum, a, 1 | DPU_SIGNED, b, 1 | DPU_SIGNED, 2);
+#endif
+}
+
 // A signed product is low + (middle << 16) + (high << 32); the last two parts are added to `sum`.
 // The low part stays below 2^25, and the middle one within 2^26 of zero.
 DPU_INLINE uint32_t dpu_low_part_(int32_t a, int32_t b) {

@@ -12,18 +12,6 @@ DPU_INLINE uint64_t dpu_load8(const void *from) {
   return *(const any *)from;
 }
 
-// `sum` plus the product of two 16-bit numbers, each in the low half of a word.
-DPU_INLINE int32_t dpu_mul16_step(int32_t sum, int32_t a, int32_t b) {
-#if DPU_MULTIPLIER == 32
-  return (uint32_t)sum + (int16_t)a * (int16_t)b;
-#else
-  sum = dpu_mul8_step(sum, a, 0, b, 0, 0);
-  sum = dpu_mul8_step(sum, a, 0, b, 1 | DPU_SIGNED, 1);
-  sum = dpu_mul8_step(sum, a, 1 | DPU_SIGNED, b, 0, 1);
-  return dpu_mul8_step(sum, a, 1 | DPU_SIGNED, b, 1 | DPU_SIGNED, 2);
-#endif
-}
-
 // `sum` plus the dot product of the four 16-bit numbers in `a` and the four in `b`.
 DPU_INLINE int64_t dpu_dot4(int64_t sum, uint64_t a, uint64_t b) {
 #if DPU_DOT_PRODUCT
