@@ -1,4 +1,4 @@
-"""Readers and generators. Files are recognised by their content; docs/inputs.md has the rules."""
+"""Readers and generators. docs/reference/inputs.md says how a file is recognised."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

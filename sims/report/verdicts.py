@@ -11,7 +11,7 @@ LEAST_ERROR = 0.05
 """The error of the models around the RTL. The host's bandwidth is calibrated to within 5%, and the
 rates of a busy DRAM and link are nearer than that to their references (docs/validation.md)."""
 _MODEL_ERRORS = {"linear": 0.05, "pool": 0.1, "embed": 0.1}
-"""How far `--engine model` is from the RTL, as measured (docs/linear.md, pooling.md and dma.md)."""
+"""How far `--engine model` is from the RTL, as measured (docs/develop/speed.md)."""
 _UNCHECKED_ERROR = 0.25
 """The same outside the range that was checked. It is assumed, and a few pooling runs exceed it."""
 

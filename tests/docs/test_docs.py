@@ -15,13 +15,27 @@ import pytest
 from tests import need_torch
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These commands name a board, a cluster or a file that only the reader has.
 _READERS_OWN = re.compile(r"--port |--scheduler |\bmy[-_.]")
 
 
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def sections(page):
+    """The anchors that GitHub gives the page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def small_commands(page):
@@ -35,7 +49,7 @@ def full_commands(page):
 
 
 def pages_with(find):
-    return pytest.mark.parametrize("page", [*filter(find, PAGES)], ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", [*filter(find, PAGES)], ids=name_of)
 
 
 def run(command, page, folder):
@@ -69,7 +83,11 @@ def test_commands_at_full_size(page, tmp_path, data):
     run(["bash", "-exuo", "pipefail", "-c", "\n".join(full_commands(page))], page, tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def exists(file, section):
+        target = page.parent / file if file else page
+        return target.exists() and (not section or section in sections(target))
+
+    links = re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", prose(page))
+    assert [link for link in links if not exists(*link)] == []
