@@ -5,6 +5,7 @@ to wait for another, be it through a join, a lock, a pipe or the end of a proces
 """
 
 import os
+import platform
 import re
 import time
 from collections.abc import Collection, Iterable
@@ -17,6 +18,9 @@ _STATE = re.compile(rb"^State:\s+(\S)", re.MULTILINE)
 _SWITCHES = re.compile(rb"ctxt_switches:\s+(\d+)")
 # Linux's letters for a thread that runs, or that waits for a disk.
 _AT_WORK = b"RD"
+# From this release on, get_wchan in Linux's scheduler gives 0 for a thread that is still on a run
+# queue. Some earlier kernels give 0 for every thread.
+_ZERO_IS_QUEUED = [*map(int, re.findall(r"\d+", platform.release()))] >= [5, 16]
 
 
 class _Waiting(NamedTuple):
@@ -71,8 +75,10 @@ def _waiting(folder: str, before: _Waiting | None) -> _Waiting | None:
     switches = _SWITCHES.findall(status)
     if before and before.switches == switches:
         return before
-    sleeps = b"nanosleep" in _read(f"{folder}/wchan")
-    return None if sleeps else _Waiting(switches, _children(folder))
+    cause = _read(f"{folder}/wchan")
+    # On a busy CPU, a thread stays queued for a while after it has blocked. It may only be asleep.
+    is_queued = _ZERO_IS_QUEUED and (state[1], cause) == (b"S", b"0")
+    return None if is_queued or b"nanosleep" in cause else _Waiting(switches, _children(folder))
 
 
 def _children(folder: str) -> list[int]:

@@ -32,6 +32,26 @@ def test_a_thread_that_spins_does_not_stop_the_dpus(upmem, monkeypatch):
     assert (status, run["counters"]["launches"]) == (0, 1)
 
 
+@pytest.mark.parametrize(
+    ("state", "wchan", "is_recent", "waits"),
+    [
+        ("S", "futex_wait", True, True),
+        ("S", "hrtimer_nanosleep", True, False),
+        ("S", "0", True, False),
+        ("S", "0", False, True),
+        ("Z", "0", True, True),
+        ("R", "0", False, False),
+    ],
+)
+def test_a_thread_waits_only_once_linux_says_for_what(
+    tmp_path, monkeypatch, state, wchan, is_recent, waits
+):
+    monkeypatch.setattr(threads, "_ZERO_IS_QUEUED", is_recent)
+    (tmp_path / "status").write_text(f"State:\t{state}\nvoluntary_ctxt_switches:\t3\n")
+    (tmp_path / "wchan").write_text(wchan)
+    assert bool(threads._waiting(str(tmp_path), None)) == waits
+
+
 def test_a_forked_process_does_not_wait_for_its_parents_queues(upmem):
     status, run, printed = upmem("./queues inherit")
     assert (status, run["counters"]["launches"]) == (0, 1), printed
