@@ -36,8 +36,8 @@ def job_of(args: Namespace, command: Sequence[str] = ()) -> UpmemJob:
 
 
 def show(result: Result, args: Namespace) -> None:
-    """A command that used no DPU, such as a build, gets no summary."""
-    if result.config["dpus"]:
+    """A command that gave the DPUs no work, such as a build, gets no summary."""
+    if result.runs[0].time_s:
         print()
         show_result(result)
 

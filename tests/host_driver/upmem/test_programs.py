@@ -123,6 +123,15 @@ def test_no_process_outlives_the_simulator_and_it_has_no_network_port(built, how
     assert len(children) == 2 and ports == []
 
 
+def test_a_program_that_cannot_be_loaded_ends_with_its_error_and_no_summary(
+    built, monkeypatch, capfd
+):
+    monkeypatch.chdir(built)
+    assert main(["upmem", "--machine", "server", "--", "./queues", "once"]) != 0
+    out, err = capfd.readouterr()
+    assert out == "" and "build it again" in err
+
+
 def test_the_example_with_its_summary_and_waves(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     assert (
