@@ -258,6 +258,11 @@ def offload(given: _Arguments) -> Iterator[Hardware]:
         lr = arguments.number("lr", _NAMED_RATE if lr is None else lr, 0)
     weights = find_weights(model, tables)
     for weight in (each for each in weights if not each.left_out):
+        if weight.parameter.is_meta:
+            raise InputError(
+                f"{weight.name} is on the meta device, so it has no values to offload. Use "
+                "nearmem.torch.record(model), which needs none, and simulate its trace"
+            )
         if policy is not None and not weight.modules:
             weight.left_out = "it is a bare Parameter, whose look-ups a policy cannot be told of"
         elif named and not weight.is_certain:

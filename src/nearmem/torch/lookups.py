@@ -13,6 +13,7 @@ from nearmem.host_driver.data.types import Bags
 from nearmem.host_driver.pooling.partials import bag_counts
 from nearmem.models.errors import InputError
 from nearmem.models.learners.base import Floats
+from nearmem.torch.meta import NoValuesError
 from nearmem.torch.weights import Weight
 
 
@@ -26,6 +27,15 @@ class Call:
         self.renormalises = options.get("max_norm") is not None
         padding, factors = options.get("padding_idx"), options.get("per_sample_weights")
         offsets, has_last = options.get("offsets"), bool(options.get("include_last_offset"))
+        if input.is_meta or getattr(offsets, "is_meta", False):
+            raise NoValuesError(
+                f"{weight.name}: its {'ids' if input.is_meta else 'offsets'} are on the meta "
+                "device, so they have no values to record. Keep them, and all that they are "
+                "computed from, on the CPU."
+            )
+        self.learns_factors = torch.is_grad_enabled() and getattr(factors, "requires_grad", False)
+        if factors is not None and factors.is_meta:  # their values do not change the time
+            factors = np.ones(factors.shape, np.float32)
         try:
             if factors is not None and self.mode != "sum":
                 raise InputError(f"per_sample_weights need mode 'sum', not {self.mode!r}")
@@ -44,7 +54,6 @@ class Call:
         self.could_pool = self.mode is None and len(shape) > 1 and shape[-1] > 1
         """Whether it gives several rows for each sample, which the model may go on to add."""
         self.is_trained: bool = torch.is_grad_enabled() and weight.parameter.requires_grad
-        self.learns_factors = torch.is_grad_enabled() and getattr(factors, "requires_grad", False)
 
     @cached_property
     def singles(self) -> Bags:

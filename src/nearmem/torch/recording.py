@@ -14,6 +14,7 @@ from nearmem.host_driver.data.types import Bags, Trace
 from nearmem.host_driver.embedding.arrays import join_bags
 from nearmem.models.errors import InputError
 from nearmem.torch.lookups import Call
+from nearmem.torch.meta import mixing
 from nearmem.torch.passes import ForwardPass, Site
 from nearmem.torch.watch import Handler, watching
 from nearmem.torch.weights import Names, Weight, find_weights, taken
@@ -63,7 +64,10 @@ class Recording(Handler):
 
 @contextmanager
 def record(model: Any, tables: Names = None) -> Iterator[Recording]:
-    """Inside the block, `model` runs as usual, and its tables' look-ups are noted."""
+    """Inside the block, `model` runs as usual, and its tables' look-ups are noted.
+
+    The model, or only its tables, may be on the `meta` device. The ids must be on the CPU.
+    """
     weights = taken(find_weights(model, tables), tables, needs_all=True)
-    with watching(weights, recording := Recording(model, weights)):
+    with watching(weights, recording := Recording(model, weights)), mixing(model):
         yield recording
