@@ -1,6 +1,8 @@
 """A DLRM on a Criteo click log, trained by PyTorch alone and then with its tables offloaded.
 
 python examples/pytorch/dlrm.py train.csv dev.csv test.csv
+
+The files are in Criteo's own layout. The first is for training, and the others are for testing.
 """
 
 import sys
@@ -8,14 +10,17 @@ import time
 from contextlib import nullcontext
 
 import numpy as np
+import pyarrow as pa
 import torch
+from pyarrow import csv
 from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import OrdinalEncoder
 from torch import nn
 
 import nearmem.torch
-from nearmem.host_driver.data import read_click_log
 
 DIM, BATCH, EPOCHS, RATE = 16, 512, 2, 0.01
+COUNTS, CATEGORIES = [f"I{n}" for n in range(13)], [f"C{n}" for n in range(26)]
 
 
 class Dlrm(nn.Module):
@@ -41,16 +46,39 @@ class Dlrm(nn.Module):
         return self.top(torch.cat([below, dots], 1))[:, 0]
 
 
-def tensors(log, mean):
-    ids = np.stack([table.indices for table in log.trace.tables], axis=1)
-    return torch.tensor(log.dense - mean), torch.tensor(ids), torch.tensor(log.y).float()
+def read(paths):
+    """Returns the scaled counts, the categories and the labels."""
+    types = dict.fromkeys(["label", *COUNTS], "float32") | dict.fromkeys(CATEGORIES, "string")
+    options = {
+        "read_options": csv.ReadOptions(column_names=list(types)),
+        "parse_options": csv.ParseOptions(delimiter="\t"),
+        "convert_options": csv.ConvertOptions(column_types=types),
+    }
+    log = pa.concat_tables(csv.read_csv(path, **options) for path in paths)
+    counts = np.nan_to_num(np.column_stack([log[name] for name in COUNTS])).clip(min=0)
+    return np.log1p(counts), np.column_stack([log[name] for name in CATEGORIES]), log["label"]
+
+
+def load(train_path, *test_paths):
+    """Returns the training set and the test set. Row 0 of a table is for unseen categories."""
+    train, test = read([train_path]), read(test_paths)
+    encoder = OrdinalEncoder(dtype=np.int64, handle_unknown="use_encoded_value", unknown_value=-1)
+    encoder.fit(train[1])
+    return [
+        (
+            torch.tensor(counts - train[0].mean(axis=0)),
+            torch.tensor(encoder.transform(categories) + 1),
+            torch.tensor(labels.to_numpy()),
+        )
+        for counts, categories, labels in (train, test)
+    ]
 
 
 def run(train, test, engine=None):
-    """Returns the test AUC, the wall time of a step, and the hardware if there was any."""
+    """Returns the test AUC, the CPU time of a step, and the hardware if there was any."""
     torch.manual_seed(0)
-    dense, ids, clicked = tensors(train, mean := train.dense.mean(axis=0))
-    model = Dlrm(dense.shape[1], [table.rows for table in train.trace.tables])
+    dense, ids, clicked = train
+    model = Dlrm(dense.shape[1], (ids.amax(0) + 1).tolist())
     optimizer = torch.optim.Adagrad(model.parameters(), lr=RATE)
     block = nearmem.torch.offload(model, engine=engine) if engine else nullcontext()
     with block as hardware, torch.sparse.check_sparse_tensor_invariants(False):
@@ -64,12 +92,12 @@ def run(train, test, engine=None):
                 optimizer.zero_grad()
                 times_s.append(time.process_time() - start_s)
     with torch.no_grad():
-        dense, ids, clicked = tensors(test, mean)
+        dense, ids, clicked = test
         return roc_auc_score(clicked, model(dense, ids)), np.median(times_s), hardware
 
 
 if __name__ == "__main__":
-    logs = read_click_log(sys.argv[1], sys.argv[2:])
+    logs = load(*sys.argv[1:])
     for engine in (None, "model", "rtl"):
         auc, step_s, hardware = run(*logs, engine)
         print(f"{engine or 'PyTorch':8} AUC {auc:.4f}, {step_s * 1e3:.1f} ms of CPU time a step")

@@ -6,11 +6,11 @@ python examples/pytorch/two_tower.py ratings.csv
 import sys
 
 import torch
+from pyarrow import csv
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import nearmem.torch
-from nearmem.host_driver.data import read_ratings
 
 BATCH, EPOCHS, RATE = 512, 2, 0.05
 
@@ -29,8 +29,15 @@ class TwoTowers(nn.Module):
         return (self.user_tower(self.user(user)) * self.item_tower(self.item(item))).sum(1)
 
 
-def tensors(ratings):
-    return torch.tensor(ratings.user), torch.tensor(ratings.item), torch.tensor(ratings.rating >= 4)
+def load(path):
+    """Returns the training set and the test set, which has every tenth rating."""
+    ratings = csv.read_csv(path)
+    user, item, stars = (
+        torch.tensor(ratings[name].to_numpy()) for name in ("userId", "movieId", "rating")
+    )
+    columns = user.unique(return_inverse=True)[1], item.unique(return_inverse=True)[1], stars >= 4
+    is_test = torch.arange(len(ratings)) % 10 == 9
+    return [each[~is_test] for each in columns], [each[is_test] for each in columns]
 
 
 def train_on(model, batches):
@@ -44,9 +51,10 @@ def train_on(model, batches):
 def run(train, test, engine=None):
     """Returns the test AUC, and the hardware if there was any."""
     torch.manual_seed(0)
-    model, columns, hardware = TwoTowers(len(train.users), len(train.items)), tensors(train), None
-    orders = [torch.randperm(len(train.rating)) for _ in range(EPOCHS)]
-    batches = [[each[own] for each in columns] for order in orders for own in order.split(BATCH)]
+    users, items = (int(max(train[n].max(), test[n].max())) + 1 for n in (0, 1))
+    model, hardware = TwoTowers(users, items), None
+    orders = [torch.randperm(len(train[0])) for _ in range(EPOCHS)]
+    batches = [[each[own] for each in train] for order in orders for own in order.split(BATCH)]
     if engine:
         options = {"policy": "frugal", "devices": 4, "engine": engine}
         with nearmem.torch.offload(model, **options) as hardware:
@@ -55,12 +63,12 @@ def run(train, test, engine=None):
     else:
         train_on(model, batches)
     with torch.no_grad():
-        user, item, liked = tensors(test)
+        user, item, liked = test
         return roc_auc_score(liked, model(user, item)), hardware
 
 
 if __name__ == "__main__":
-    ratings = read_ratings(sys.argv[1])
+    ratings = load(sys.argv[1])
     for engine in (None, "rtl"):
         auc, hardware = run(*ratings, engine)
         print(f"{engine or 'PyTorch':8} AUC {auc:.4f}")

@@ -9,7 +9,7 @@ import pytest
 
 import nearmem
 from nearmem import InputError
-from nearmem.host_driver.data import read_click_log, read_ratings, read_trace
+from nearmem.host_driver.data import read_trace
 from tests import ROOT, need_torch
 
 torch = need_torch()
@@ -366,14 +366,13 @@ def test_a_recorded_trace_has_names_and_widths_for_pool_and_embed(cli, tmp_path)
 @pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_the_examples_reach_pytorchs_quality(data, name, is_whole):
     """The short run takes one epoch, in batches that are four times as large."""
-    run = runpy.run_path(ROOT / f"examples/pytorch/{name}.py")["run"]
+    example = runpy.run_path(ROOT / f"examples/pytorch/{name}.py")
+    run, load = example["run"], example["load"]
     if not is_whole:
         run.__globals__.update(EPOCHS=1, BATCH=4 * run.__globals__["BATCH"])
     if name == "dlrm":
-        sets = read_click_log(
-            data / "criteo/train.csv", [data / f"criteo/{n}.csv" for n in ("dev", "test")]
-        )
+        sets = load(*(data / f"criteo/{n}.csv" for n in ("train", "dev", "test")))
     else:
-        sets = read_ratings(data / "movielens/ratings.csv")
+        sets = load(data / "movielens/ratings.csv")
     least_auc = 0.7 if is_whole else 0.6
     assert least_auc < run(*sets, "model")[0] == pytest.approx(run(*sets)[0], abs=1e-4)
