@@ -112,7 +112,8 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
                 return self._give_gradients([each.grad_fn for each in losses])
         if name in _READS and self._lacks_values(args[0]):
             if args[0].numel() == 1 and args[0].is_floating_point():
-                return function(torch.full(args[0].shape, math.nan), *args[1:], **kwargs)
+                nan = torch.full(args[0].shape, math.nan, device="cpu")
+                return function(nan, *args[1:], **kwargs)
             if name != "__format__":
                 raise _needs_values(f"{name}()")
         if name in _STRICT and any(each.is_meta for each in _tensors(args, kwargs)):
