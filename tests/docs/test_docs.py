@@ -53,10 +53,10 @@ def pages_with(find):
 
 
 def run(command, page, folder):
-    """In a folder with the examples, and with each TOML or C block that opens with its name."""
+    """In a folder with the examples, and with each block that opens with its file's name."""
     (folder / "examples").symlink_to(ROOT / "examples")
-    for block in blocks(page, "(?:toml|c)"):
-        if name := re.match(r"(?:#|//) (\S+\.(?:toml|c))\b", block):
+    for block in blocks(page, "(?:toml|c|py)"):
+        if name := re.match(r"(?:#|//) (\S+\.(?:toml|c|py))\b", block):
             (folder / name[1]).write_text(block)
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     assert subprocess.run(command, cwd=folder, env=env, check=False).returncode == 0

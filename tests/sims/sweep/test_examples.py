@@ -1,4 +1,4 @@
-"""Each example, at a few points of a small size. docs/guide/sweeps.md has them at full size."""
+"""Each example, at a few points of a small size."""
 
 import csv
 import re
