@@ -55,8 +55,9 @@ class Archive:
         if array.dtype.kind not in "iuf":
             raise InputError(f"{self.name}: {key} is {array.dtype}; expected whole numbers")
         with np.errstate(invalid="ignore"):
-            whole = array.astype(np.int64)
-            self.require(key, (whole == array) & (whole >= 0), "a whole number, 0 or more")
+            whole = np.require(array, np.int64, ["C", "A", "W"])  # it copies only if it must
+            if array.dtype.kind == "f" or whole.min(initial=0) < 0:
+                self.require(key, (whole == array) & (whole >= 0), "a whole number, 0 or more")
         return whole
 
     def finite_numbers(self, key: str) -> NDArray[Any]:
@@ -96,7 +97,7 @@ def read_npz(source: Source) -> Archive:
             if not members or not all(each.filename.endswith(".npy") for each in members):
                 raise InputError(
                     f"{name}: expected .npz, but this is another kind of zip file. Unpack an "
-                    "archive; save a spreadsheet as CSV, and tensors with numpy.savez"
+                    "archive, or save a spreadsheet as CSV"
                 )
             limits.require_size(name, sum(each.file_size for each in members), len(source.content))
             arrays = {}

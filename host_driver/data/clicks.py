@@ -31,10 +31,9 @@ def read_click_log(
     training, testing = (only_tables(each, "a click log, in columns") for each in sets)
     features = features_of(training, testing, options, "clicks")
     y, _ = features.labels()
-    dense = np.empty((len(features), len(features.numeric)), np.float32)
-    for place, index in enumerate(features.numeric):
-        counts = np.nan_to_num(features.numbers(index))
-        dense[:, place] = np.sign(counts) * np.log1p(np.abs(counts))
+    counts = map(np.nan_to_num, features.numbers())
+    scaled = ((np.sign(each) * np.log1p(np.abs(each))).astype(np.float32) for each in counts)
+    dense = np.column_stack([np.empty((len(features), 0), np.float32), *scaled])
     tables, values = embedding_tables(features)
     unseen = pa.array([UNSEEN], pa.large_string())
     ids = tuple(names_of(pa.concat_arrays([unseen, each]), training[0].name) for each in values)
@@ -56,14 +55,15 @@ def read_click_log(
 
 
 def embedding_tables(features: Features) -> tuple[tuple[Bags, ...], list[Column]]:
-    """Bags of one id, and the values that the rows from 1 on stand for."""
+    """A table for each column of ids, and the values that the rows from 1 on stand for."""
     if not features.categorical:
         raise _no_categories(features)
-    offsets = np.arange(len(features) + 1)
+    singly = np.arange(len(features) + 1)
     tables, values = [], []
     for index in features.categorical:
-        codes, texts = features.categories(index)
-        seen = int(codes[: features.training_rows].max()) + 1
+        codes, texts, starts = features.field(index)
+        offsets = singly if starts is None else starts
+        seen = int(codes[: offsets[features.training_rows]].max(initial=-1)) + 1
         rows: NDArray[np.int64] = np.where(codes < seen, codes + 1, 0).astype(np.int64)
         tables.append(Bags(seen + 1, rows, offsets))
         values.append(texts[:seen])
@@ -74,11 +74,8 @@ def _no_categories(features: Features) -> InputError:
     table = features.tables[0]
     whole = [i for i in features.numeric if cells.holds_whole_numbers(table.columns[i])]
     message = f"{table.name}: expected columns of categories, but all hold numbers"
-    if features.unique:
-        message += f", or text that does not repeat ({table.titles(features.unique)})"
-    is_bare_text = table.separator and not table.header
-    if features.use == "trace" and is_bare_text and len(whole) == len(table.filled):
-        message += "; if each line is a bag of ids, say --format bags"
+    if features.of_type("skip"):
+        message += f" or are left out{features.reasons()}"
     if whole:
-        message += f"; mark each column that holds ids, as in {features.as_categories(whole[:1])}"
+        message += f"; if the whole numbers are ids, say {features.typed(whole, 'cat')}"
     return InputError(message)

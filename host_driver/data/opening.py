@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from nearmem.host_driver import progress
+from nearmem.host_driver.data import tensors
 from nearmem.host_driver.data.arrays import Archive, read_npy, read_npz, sparse_rows
 from nearmem.host_driver.data.foreign import refuse_by_lines
 from nearmem.host_driver.data.options import FORMATS_BY_SIGNATURE, File, Files, ReadOptions, listed
@@ -24,8 +25,7 @@ Job = Literal["samples", "a trace", "ratings", "triples"]
 _JOBS_OF_FORMAT = {
     "ratings": ["ratings"],
     "triples": ["triples"],
-    "bags": ["a trace"],
-    **dict.fromkeys(("libsvm", "clicks", "criteo", "avazu"), ("samples", "a trace")),
+    **dict.fromkeys(("bags", "libsvm", "clicks", "criteo", "avazu"), ("samples", "a trace")),
 }
 _ARFF = re.compile(rb"(?i)(\s*+%.*+)*+\s*@relation\b")
 _N_TRIPLES = re.compile(rb"(\s*+#.*+)*+\s*(<[^>\s]*>|_:\S+)[ \t]*<[^>\s]*>.*\.[ \t]*(#.*)?\n")
@@ -46,6 +46,10 @@ def open_file(file: File, options: ReadOptions, job: Job) -> "Rows | Archive":
     with progress.task(f"Reading {Path(file).name}"):
         if source.content.startswith(b"\x93NUMPY"):
             return read_npy(source)
+        if tensors.TORCH_START.match(source.content):
+            return tensors.read_torch(source)
+        if tensors.SAFETENSORS_START.match(source.content):
+            return tensors.read_safetensors(source)
         if source.content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
             return read_npz(source)
         if source.content.startswith((b"PAR1\x15", b"PAR1\x00")):
@@ -65,7 +69,7 @@ def _read_text(source: Source, options: ReadOptions, job: Job) -> Rows:
     if options.format == "bags" or (
         job == "a trace" and options == ReadOptions() and is_bags(source)
     ):
-        return read_bags(source, bool(options.header))
+        return read_bags(source, bool(options.header), labelled=job == "samples")
     from nearmem.host_driver.data.tables import arff, delimited, dialect, ntriples
 
     if is_arff:
@@ -77,7 +81,8 @@ def _read_text(source: Source, options: ReadOptions, job: Job) -> Rows:
     try:
         return delimited.read_delimited(source, options)
     except dialect.NoTable as error:
-        advice = "; if each line is a bag of ids, say --format bags" * (job == "a trace")
+        line = {"a trace": "a bag of ids", "samples": "a label and then ids"}.get(job)
+        advice = f"; if each line is {line}, say --format bags" if line else ""
         raise InputError(f"{error}{advice}") from None
 
 

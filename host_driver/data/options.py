@@ -26,7 +26,8 @@ class ReadOptions(Checked):
     columns: Sequence[str] = setting(
         (),
         _NAMES,
-        "the columns to use: features (A:cat or A:num sets a type, ... is all the rest), "
+        "the columns to use: features or tables (A:cat, A:bag, A:num or A:skip sets a type, "
+        "and ... is all the rest), "
         "or user,item,rating, or head,relation,tail",
     )
     header: bool | None = setting(None, SWITCH, "whether the first row names the columns")

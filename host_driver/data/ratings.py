@@ -27,6 +27,10 @@ from nearmem.host_driver.data.types import Ratings
 from nearmem.models.errors import InputError
 
 HELD_OUT_EVERY = 10
+_IMPLICIT = (
+    "users and items without ratings are implicit feedback, which mf cannot train on. "
+    "To time their look-ups, say --learner lookup"
+)
 _WIDEST_SCALE = 100
 _EARLIEST_TIME = 1e7  # less than any date as YYYYMMDD, and any time in seconds since 1970
 _TIME_NAME = re.compile(r"^(time|ts$|date|unix)|(timestamp|date|edat)$")
@@ -62,7 +66,7 @@ def read_ratings(
     if (trained := rating[~held]).min() == trained.max() and len(trained) > 1:
         raise InputError(
             f"{training[0].name}: every rating in column {tables[0].title(rating_columns[0][1])} "
-            f"is the same, {trained[0]:g}, so there is nothing to learn"
+            f"is the same, {trained[0]:g}, so there is nothing to learn; {_IMPLICIT}"
         )
     whole = Ratings(np.concatenate(user), np.concatenate(item), rating, users, items, "")
     chosen = [each[0][1] for each in (user_columns, item_columns, rating_columns)]
@@ -90,6 +94,8 @@ def _columns(table: DataFrame, options: ReadOptions) -> list[int]:
         references.append(str(options.label))
     elif label is not None and table.header:
         roles = roles | {"rating": {key_of(table.header[label])}}
+    if len(table.filled) == 2:
+        raise _implicit(table, "it has only two columns")
     columns = stated_columns(table, roles, references)
     if columns and (references or columns[2] in table.called(roles["rating"])):
         return columns
@@ -141,7 +147,9 @@ def _largest(table: DataFrame, index: int) -> float:
 def _require_amounts(table: DataFrame, index: int) -> None:
     """Refuses times and text in the only column that could be the rating."""
     if (is_time := _is_time(table, index)) or not cells.holds_numbers(table.columns[index]):
-        raise InputError(
-            f"{table.name}: no column is a rating, as column {table.title(index)} holds "
-            f"{'times' if is_time else 'text'}; expected a user, an item and a rating in each row"
-        )
+        holds = "times" if is_time else "text"
+        raise _implicit(table, f"column {table.title(index)} holds {holds}")
+
+
+def _implicit(table: DataFrame, cause: str) -> InputError:
+    return InputError(f"{table.name}: no column is a rating, as {cause}; {_IMPLICIT}")

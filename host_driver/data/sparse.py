@@ -27,8 +27,10 @@ _PAIRS = re.compile(
     re.ASCII,
 )
 _QUERY = re.compile(r"(?i)\sqid:\S+")
-_WHOLE_NUMBERS = re.compile(r"(?:[0-9]{1,18}+(?: *+[,;\t] *+| ++|$))++")
+_WHOLE_NUMBERS = re.compile(r"(?:[-+](?=1\b))?(?:[0-9]{1,18}+(?: *+[,;\t] *+| ++|$))++")
+_GAP = re.compile(r" *+([,;\t]) *+| ++")
 _FEWEST_NUMBERED_LINES = 5
+_FLAGS = ({"0", "1"}, {"-1", "1"}, {"-1", "+1"})
 
 
 @dataclass(frozen=True)
@@ -151,20 +153,31 @@ def is_bags(source: Source) -> bool:
     rows = [line for _, line in islice(_lines(source), len(source.first_lines))]
     if not rows or not all(map(_WHOLE_NUMBERS.fullmatch, rows)):
         return False
+    if len({mark for row in rows for mark in _GAP.findall(row)}) > 1:
+        return False  # one mark parts the columns, and another the ids in a cell
     lengths = Counter(len(re.findall("[0-9]+", row)) for row in rows)
     return max(lengths.values()) <= len(rows) * (0.9 if len(lengths) > 3 else 0.6)
 
 
-def read_bags(source: Source, has_header: bool) -> SparseRows:
-    """Reads a bag from each line. Whole numbers are rows of the table, and words are numbered."""
+def read_bags(source: Source, has_header: bool, *, labelled: bool) -> SparseRows:
+    """Reads a bag from each line. Whole numbers are rows of the table, and words are numbered.
+
+    If the lines are `labelled`, each starts with its label.
+    """
     name, form = source.name, ["a bag on each line", *source.remarks]
     limits.require_memory(f"{name}: reading it", 24 * len(source.content))
     lines = dict(islice(_lines(source), has_header, None))
-    marks = [mark for mark in "\t,;" if mark.encode() in source.content]
-    by_numbers = 2 * sum(bool(re.fullmatch(r"[-+.0-9\s,;]+", row)) for row in lines.values())
+    lines = {n: line.strip('"[]') for n, line in lines.items()}  # a table's only column
+    marks = [mark for mark in "\t|^,;" if mark.encode() in source.content]
+    by_numbers = 2 * sum(bool(re.fullmatch(r"[-+.0-9\s,;|^]*", row)) for row in lines.values())
     are_numbers = by_numbers > len(lines)
-    separator = re.compile(r"[\s,;]" if are_numbers or not marks else marks[0])
+    separator = re.compile(r"[\s,;|^]" if are_numbers or not marks else marks[0])
     bags = [[*filter(None, map(str.strip, separator.split(line)))] for line in lines.values()]
+    labels = [bag[0] if bag else "" for bag in bags]
+    is_flag = len(bags) >= _FEWEST_NUMBERED_LINES and {*labels} in _FLAGS
+    if labelled or is_flag:
+        bags = [bag[1:] for bag in bags]
+        form.append("with its label first" if labelled else "leaving out the label that is first")
     if not are_numbers:
         indices = _numbered([word for bag in bags for word in bag])[0]
     else:
@@ -181,7 +194,7 @@ def read_bags(source: Source, has_header: bool) -> SparseRows:
         indices = np.array([int(word) for bag in bags for word in bag], np.int64)
     offsets, width = np.cumsum([0, *map(len, bags)]), int(indices.max(initial=0)) + 1
     ones = np.ones(len(indices))
-    return SparseRows(name, ", ".join(form), (), offsets, indices, ones, width, list(lines))
+    return SparseRows(name, ", ".join(form), labels, offsets, indices, ones, width, list(lines))
 
 
 def _lines(source: Source) -> Iterator[tuple[int, str]]:

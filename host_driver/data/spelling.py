@@ -52,7 +52,8 @@ def plain(text: str, form: Literal["NFC", "NFKC"] = "NFKC") -> str:
 
 def key_of(name: str) -> str:
     """A column's name without its letter case, spaces, punctuation and RecBole's type."""
-    return re.sub(r":(token|float)$|[\s_#-]", "", unicodedata.normalize("NFKC", name).casefold())
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r":(token|float)(_seq)?$|[\s_#-]", "", folded)
 
 
 def shown(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Traces of embedding look-ups: generated, or from .npz, click logs and LIBSVM files."""
+"""Traces of embedding look-ups: generated, or from arrays, tables of ids and LIBSVM files."""
 
 import os
 from collections.abc import Mapping
@@ -61,6 +61,11 @@ def read_trace(
         from nearmem.host_driver.data.tables.features import features_of
 
         features = features_of([rows], [], options, "trace")
+        if (count := len(features.categorical)) > limits.TABLES:
+            raise InputError(
+                f"{rows.name}: {count:,} tables; expected at most {limits.TABLES:,}. "
+                "If each line is one bag, say --format bags"
+            )
         tables = embedding_tables(features)[0]
         found = f"{origin([rows])}, {features.description()}"
     lookups = sum(len(table.indices) for table in tables)

@@ -86,7 +86,7 @@ class ClickLog:
     dense: NDArray[np.float32]
     """Samples × numeric columns, ready for a network: log-scaled, with 0 for what is missing."""
     trace: Trace
-    """A table for each categorical column. Row 0 stands for values that training did not see."""
+    """A table for each column of ids. Row 0 stands for values that training did not see."""
     y: NDArray[np.uint8]
     ids: tuple[NDArray[np.str_], ...]
     """For each table, the value that each row stands for."""

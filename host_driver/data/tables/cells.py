@@ -30,22 +30,35 @@ def is_typed(column: Column) -> bool:
     return any(kind(column.type) for kind in kinds)
 
 
+def sample(column: Column) -> Column:
+    """Some thousands of cells, from all over a column."""
+    step = len(column) // _SAMPLE_ROWS
+    return column.take(np.arange(0, len(column), step)) if step > 1 else column
+
+
 def holds_numbers(column: Column) -> bool:
     """Whether most of its values are numbers, and the rest are too few to be codes of some kind."""
     if is_typed(column):
         return True
-    sample = column.take(np.arange(0, len(column), max(1, len(column) // _SAMPLE_ROWS)))
-    if plain_numbers(sample) is not None:
+    some = sample(column)
+    if plain_numbers(some) is not None:
         return True
-    codes, values = spellings(sample)
+    codes, values = spellings(some)
     numbers = matches(values, NUMBER_LIKE)
     words = ~numbers & ~is_missing(values)
-    are_codes = words.sum() >= max(_FEWEST_TO_REPEAT, len(sample) / 10)
+    are_codes = words.sum() >= max(_FEWEST_TO_REPEAT, len(some) / 10)
     return bool(numbers[codes].sum() >= words[codes].sum() and not are_codes)
 
 
 def holds_whole_numbers(column: Column) -> bool:
     return bool(matches(spellings(column[:_SAMPLE_ROWS]).values, r"^-?[0-9]*(\.0)?$").all())
+
+
+def holds_fractions(column: Column) -> bool:
+    some = sample(column)
+    if (numbers := plain_numbers(some)) is not None:
+        return bool((np.abs(numbers - np.rint(np.nan_to_num(numbers))) > 0).any())
+    return bool(matches(spellings(some).values, r"[.,][0-9]*[1-9]").any())
 
 
 def repeats(column: Column) -> bool:
@@ -87,7 +100,7 @@ def matches(values: Column, pattern: str) -> NDArray[np.bool_]:
 
 def spellings(column: Column, form: Literal["NFC", "NFKC"] = "NFKC") -> Categories:
     """Codes into a column's texts, which are trimmed and normalised, and so may repeat."""
-    codes, values = _encode(_texts(column))
+    codes, values = _encode(texts_of(column))
     values = pc.utf8_trim_whitespace(values)
     foreign = pc.invert(pc.string_is_ascii(values))
     if pc.any(foreign).as_py():
@@ -99,7 +112,7 @@ def spellings(column: Column, form: Literal["NFC", "NFKC"] = "NFKC") -> Categori
 def categories(columns: Iterable[Column], *, fold_case: bool) -> Categories:
     """Numbers the values of `columns`, end to end. Numbering by first appearance makes the codes
     independent of how the values are spelt."""
-    joined = pa.chunked_array([c for column in columns for c in _texts(column).chunks])
+    joined = pa.chunked_array([c for column in columns for c in texts_of(column).chunks])
     codes, values = spellings(joined, "NFKC" if fold_case else "NFC")
     if fold_case:
         values = pc.utf8_lower(values)
@@ -109,7 +122,9 @@ def categories(columns: Iterable[Column], *, fold_case: bool) -> Categories:
     return Categories(merged[codes], values)
 
 
-def _texts(column: Column) -> Column:
+def texts_of(column: Column) -> Column:
+    if pa.types.is_nested(column.type):
+        column = pa.array([None if each is None else str(each) for each in column.to_pylist()])
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
     texts = column.cast(pa.large_string()).fill_null("")

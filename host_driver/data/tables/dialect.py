@@ -14,6 +14,7 @@ from nearmem.host_driver.data.source import Source
 from nearmem.host_driver.data.spelling import (
     LABEL_NAMES,
     MISSING,
+    NUMBER,
     RATING_NAMES,
     TRIPLE_NAMES,
     decimal_mark,
@@ -27,6 +28,9 @@ from nearmem.models.errors import InputError
 SEPARATORS = {"\t": "TSV", ";": "CSV with semicolons", ",": "CSV", "::": "text with ::"}
 SEPARATORS |= {"|": "text with |", " ": "text with spaces"}
 _KNOWN_NAMES = LABEL_NAMES.union(*TRIPLE_NAMES.values(), *RATING_NAMES.values())
+_DIGIT = re.compile("[0-9]")
+_IDS = re.compile(r"""[0-9]['"]?[ ,;|^]+['"]?[\w-]{0,20}[0-9]""")
+_RECBOLE_NAME = re.compile(r"(?i).+:(token|float)(_seq)?")
 
 
 class NoTable(InputError):
@@ -111,10 +115,17 @@ def sniff(source: Source, options: ReadOptions) -> Dialect:
         tuple(name.lstrip("# ") for name in _padded(names, width)) if has_header else None,
         top,
         first.end_line if has_header else first.first_line,
-        options.decimal or decimal_mark(cell for row in body for cell in row[:200]),
+        options.decimal or _decimal_mark(body),
         stated_rows,
         is_ragged=len(full) < 0.8 * len(records),
     )
+
+
+def _decimal_mark(body: list[list[str]]) -> str | None:
+    """The commas of a column with lists such as 3,9,4 say nothing about numbers."""
+    marked = [(i, cell) for row in body for i, cell in enumerate(row[:200]) if not cell.isdecimal()]
+    lists = {i for i, cell in marked if cell.count(",") > 1 and not re.match(NUMBER["point"], cell)}
+    return decimal_mark(cell for i, cell in marked if i not in lists)
 
 
 def _split(source: Source, options: ReadOptions) -> tuple[str, int, list[Record]]:
@@ -188,6 +199,8 @@ def _is_commented_header(record: Record, width: int) -> bool:
 
 def _is_header(first: list[str], body: list[list[str]], options: ReadOptions) -> bool | None:
     """Whether the first row differs from its columns as a header does. None means doubt."""
+    if any(map(_RECBOLE_NAME.fullmatch, first)):
+        return True
     if not body:
         return not any(map(is_number, first)) and (len(first) > 3 or _known_names(first) > 1)
     # The last columns of a wide table matter too, as the label is often there.
@@ -199,12 +212,18 @@ def _is_header(first: list[str], body: list[list[str]], options: ReadOptions) ->
     if any(key_of(first[i]) in asked - {""} and not first[i].isdigit() for i in novel):
         return True
     numeric = [first[i] for i in picked if _are_numbers(columns[i]) and _is_given(first[i])]
-    numbers = [cell for cell in numeric if is_number(cell)]
+    numbers = [cell for cell in numeric if is_number(cell) or _is_list_of_numbers(cell)]
     if numeric and not numbers:
         return True
     if numbers:
         named = any(key_of(first[i]) in LABEL_NAMES - {"y"} for i in novel)
         return named or _is_numbered_header(first, columns, len(numbers) < len(numeric))
+    # Names stand above ids such as u17. Three columns may be triples, in which words do so too.
+    coded = [i for i in picked if _are_codes(columns[i]) and _is_given(first[i])]
+    has_lists = any(_IDS.search(cell) for i in coded for cell in columns[i])
+    is_telling = has_lists or (len(coded) > 1 and len(first) != 3)
+    if is_telling and not any(_DIGIT.search(first[i]) for i in coded):
+        return True
     if _known_names([first[i] for i in novel]) >= (2 if len(first) == 3 else 1):
         return True
     few = {i: count for i in picked if (count := len(set(columns[i]))) <= len(body) // 5}
@@ -245,13 +264,22 @@ def _known_names(names: Sequence[str]) -> int:
     return sum(key_of(name).removesuffix("id") in _KNOWN_NAMES for name in names)
 
 
+def _is_list_of_numbers(cell: str) -> bool:
+    return re.fullmatch(r"[0-9]+([;|^][0-9]+)+", cell) is not None
+
+
 def _is_given(cell: str) -> bool:
-    return cell.lower() not in MISSING
+    return cell.strip("[](){}").lower() not in MISSING
 
 
 def _are_numbers(column: list[str]) -> bool:
     given = [cell for cell in column[:50] if _is_given(cell)]
     return sum(map(is_number, given)) > len(given) / 2
+
+
+def _are_codes(column: list[str]) -> bool:
+    given = [cell for cell in column[:50] if _is_given(cell)]
+    return len(given) > 1 and all(map(_DIGIT.search, given))
 
 
 def _count_up(texts: list[str]) -> bool:

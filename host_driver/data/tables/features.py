@@ -1,9 +1,9 @@
 """Which columns of a table are the label, the numbers and the categories, and their values."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,26 +12,36 @@ from numpy.typing import NDArray
 from nearmem.host_driver.data.classes import two_classes
 from nearmem.host_driver.data.options import ReadOptions
 from nearmem.host_driver.data.spelling import is_number
-from nearmem.host_driver.data.tables import cells
+from nearmem.host_driver.data.tables import cells, lists
 from nearmem.host_driver.data.tables.frame import DataFrame, Gaps
-from nearmem.host_driver.data.tables.label import find_label, no_label, other_labels
+from nearmem.host_driver.data.tables.kinds import TYPES, Kind, Use, kind_of, kind_when_named
+from nearmem.host_driver.data.tables.label import (
+    find_label,
+    likely_outcome,
+    named_outcomes,
+    no_label,
+    other_labels,
+)
+from nearmem.host_driver.data.tables.layouts import known_layout
 from nearmem.models.errors import InputError
 
-_CRITEO_COUNTS, _CRITEO_CATEGORIES = 13, 26
-_CRITEO_WIDTH = 1 + _CRITEO_COUNTS + _CRITEO_CATEGORIES
-_CRITEO_KEYS = [f"i{n + 1}" for n in range(_CRITEO_COUNTS)]
-_CRITEO_KEYS += [f"c{n + 1}" for n in range(_CRITEO_CATEGORIES)]
-_AVAZU_KEYS = [
-    "hour", "c1", "bannerpos", "siteid", "sitedomain", "sitecategory", "appid", "appdomain",
-    "appcategory", "deviceid", "deviceip", "devicemodel", "devicetype", "deviceconntype",
-    *(f"c{n}" for n in range(14, 22)),
-]  # fmt: skip
-_AVAZU_WIDTH = 2 + len(_AVAZU_KEYS)
 _LOGS = {"criteo": "a Criteo log", "avazu": "an Avazu log", "clicks": "a click log"}
 _FEW_CATEGORIES = 5
-_ID_NAME = re.compile(r".(?i:[\s_.-]id)$|[a-z]I[dD]$|^(?i:(user|item|movie|product)(id)?|[ui]id)$")
+_MEANINGS = {
+    "bag": "for lists of ids",
+    "cat": "for one id a cell",
+    "num": "for numbers",
+    "skip": "to leave it out",
+}
 
-Use = Literal["linear", "clicks", "trace"]
+
+class Field(NamedTuple):
+    """A column of categories or of bags."""
+
+    codes: NDArray[np.int32]
+    values: cells.Column
+    offsets: NDArray[np.int64] | None = None
+    """Where each row's codes start, unless every row has one."""
 
 
 @dataclass(frozen=True)
@@ -43,34 +53,63 @@ class Features:
     log: str | None
     """`criteo`, `avazu` or `clicks`, for a click log."""
     label: int | None
-    numeric: list[int]
-    categorical: list[int]
+    kinds: dict[int, Kind]
     options: ReadOptions
     use: Use
-    unique: list[int]
-    """The columns of text that are left out because their values do not repeat."""
-    hour: int | None
-    """Avazu's YYMMDDHH column."""
 
     def __len__(self) -> int:
         return sum(map(len, self.tables))
 
+    def of_type(self, *types: str) -> list[int]:
+        return [index for index, kind in self.kinds.items() if kind.type in types]
+
+    @property
+    def numeric(self) -> list[int]:
+        return self.of_type("num")
+
+    @property
+    def categorical(self) -> list[int]:
+        return self.of_type("cat", "bag")
+
     def description(self) -> str:
-        first, numeric = self.tables[0], self.numeric
+        first, numeric, bags = self.tables[0], self.numeric, self.of_type("bag")
         text = f"{len(numeric):,} numeric and {len(self.categorical):,} categorical columns"
         if self.log:
             text = f"{_LOGS[self.log]} of {text}"
-        if self.label is not None:
+        elif self.use == "trace":
+            each = "each of " * (len(self.categorical) > 1)
+            text = f"a table for {each}{first.named(self.categorical)}"
+        if bags:
+            text += f", with a bag in each cell of {first.named(bags)}"
+        if self.label is not None and self.use != "trace":
             text += f", label in column {first.title(self.label)}"
-            if self.use != "trace" and (others := self._other_labels()):
+            if others := self._other_labels():
                 text += f" (another choice is {others})"
-        text += first.left_out([self.label, *self.categorical, *numeric * (self.use != "trace")])
-        if self.unique:
-            text += f" (the values of {first.titles(self.unique)} do not repeat)"
-        ids = [i for i in numeric if _is_id(first, i) and cells.repeats(first.columns[i])]
-        if ids and not self.options.columns:
-            text += f"; ids count as numbers unless you say {self.as_categories(ids)}"
-        return text
+        used = [] if self.use == "trace" else [self.label, *numeric]
+        return text + first.left_out([*used, *self.categorical]) + self.reasons() + self._hints()
+
+    def reasons(self) -> str:
+        """Why columns are left out, in brackets."""
+        columns: dict[str, list[int]] = {}
+        for index, kind in self.kinds.items():
+            if kind.type == "skip" and kind.reason:
+                columns.setdefault(kind.reason, []).append(index)
+        reasons = [reason.format(self.tables[0].named(each)) for reason, each in columns.items()]
+        return f" ({'; '.join(reasons)})" if reasons else ""
+
+    def _hints(self) -> str:
+        """A flag for the likeliest other reading, if there is one."""
+        table, used = self.tables[0], self.of_type("num", "cat", "bag")
+        if several := [index for index, kind in self.kinds.items() if kind.choices]:
+            flag = self.typed(several[:1], "bag")
+            return f"; if {table.named(several[:1])} holds lists, say {flag}"
+        if self.log or self.options.columns:
+            return ""
+        if self.use != "trace" and (whole := _nameless_whole(table, self.numeric)):
+            return f"; whole numbers are measurements unless you say {self.typed(whole, 'cat')}"
+        is_bare = self.use == "trace" and table.separator and not table.header
+        is_bare = is_bare and _nameless_whole(table, used) == used
+        return "; if each line is one bag, say --format bags" if is_bare else ""
 
     def labels(self) -> tuple[NDArray[np.uint8], tuple[str, str]]:
         if self.label is None:
@@ -87,9 +126,31 @@ class Features:
             return ""
         return other_labels(self.tables[0], self.label)
 
-    def numbers(self, index: int) -> NDArray[np.float64]:
-        """A column's values, with NaN where one is missing."""
+    def numbers(self) -> Iterator[NDArray[np.float64]]:
+        """The values of each numeric column and of each place in a vector. NaN is missing."""
+        for index in self.numeric:
+            content = lists.content_of(cells.sample(self.tables[0].columns[index]))
+            if content == "fractions" or (content == "ids" and not self.log):
+                yield from self._vectors(index).T
+            else:
+                yield self._numbers(index)
 
+    def _vectors(self, index: int) -> NDArray[np.float64]:
+        parts, width, skip = [], None, f"to leave it out, say {self.typed([index], 'skip')}"
+        for table, values, offsets in self._items(index):
+            sizes = np.diff(offsets)
+            width = int(sizes[0]) if width is None else width
+            numbers = cells.plain_numbers(values)
+            bad = (sizes != width) | (numbers is None)
+            if numbers is not None and not bad.any():
+                parts.append(numbers.reshape(len(table), width))
+                bad = ~(np.abs(parts[-1]) <= np.finfo(np.float32).max).all(axis=1)
+            if bad.any():
+                place = table.counterpart(self.tables[0], index)
+                raise table.fault(int(bad.argmax()), place, f"{width} finite numbers", skip)
+        return np.concatenate(parts)
+
+    def _numbers(self, index: int) -> NDArray[np.float64]:
         def advice(cell: str) -> str:
             cure = "write a plain number, or leave the cell blank if it is missing"
             values = cells.spellings(self.tables[0].columns[index]).values
@@ -97,26 +158,43 @@ class Features:
             are_many = len(values) > max(_FEW_CATEGORIES, len(self.tables[0]) / 2)
             if is_number(cell) or are_amounts or are_many or self.log == "criteo":
                 return cure
-            return f"{cure}; for a column of categories, say {self.as_categories([index])}"
+            return f"{cure}; for a column of categories, say {self.typed([index], 'cat')}"
 
         # An array has no other way than NaN to mark a click log's missing counts.
         gaps: Gaps = "blank or NaN" if self.log or self.use == "clicks" else "blank"
         return np.concatenate([table.numbers(i, gaps, advice) for table, i in self._parts(index)])
 
-    def as_categories(self, indices: Sequence[int]) -> str:
-        """The --columns flag that would read these columns as categories, and the rest as now."""
-        table = self.tables[0]
-        marked = [f"{table.reference(index)}:cat" for index in indices]
-        given = self.options.columns
+    def typed(self, indices: Sequence[int], as_type: str) -> str:
+        """The --columns flag that would give these columns a type, and read the rest as now."""
+        table, given = self.tables[0], self.options.columns
+        if not given and len(indices) > 2 and {*indices} == {*self.of_type("num", "cat", "ask")}:
+            return table.flag("--columns", [f"...:{as_type}"])
+        marked = [f"{table.reference(index)}:{as_type}" for index in indices]
         return table.flag("--columns", [*given, *marked] if given else [*marked, "..."])
 
-    def categories(self, index: int) -> cells.Categories:
+    def field(self, index: int) -> Field:
+        if self.kinds[index].type == "bag":
+            _, values, offsets = zip(*self._items(index), strict=True)
+            sizes = np.concatenate([np.diff(each) for each in offsets])
+            return Field(*cells.categories(values, fold_case=False), np.append(0, sizes.cumsum()))
         columns = [table.columns[i] for table, i in self._parts(index)]
-        found = cells.categories(columns, fold_case=True)
-        if index == self.hour:  # the day never comes again, but the hour does
-            hours = cells.categories([pc.utf8_slice_codeunits(found.values, -2)], fold_case=False)
-            return cells.Categories(hours.codes[found.codes], hours.values)
-        return found
+        codes, texts = cells.categories(columns, fold_case=True)
+        first = self.tables[0]
+        if self.log == "avazu" and index in (first.called(["hour"]) if first.header else [2]):
+            # It is YYMMDDHH. The day never comes again, but the hour does.
+            hours = cells.categories([pc.utf8_slice_codeunits(texts, -2)], fold_case=False)
+            return Field(hours.codes[codes], hours.values)
+        return Field(codes, texts)
+
+    def _items(self, index: int) -> Iterator[tuple[DataFrame, cells.Column, NDArray[np.int64]]]:
+        columns = [(table, table.columns[i]) for table, i in self._parts(index)]
+        is_recbole = self.tables[0].title(index).lower().endswith((":token_seq", ":float_seq"))
+        separator = lists.separator_of([column for _, column in columns], prefer_space=is_recbole)
+        for table, column in columns:
+            if len(rows := lists.abridged(column)):
+                place, cure = table.counterpart(self.tables[0], index), "save it as Parquet"
+                raise table.fault(int(rows[0]), place, "a whole list, without `...`", cure)
+            yield table, *lists.items(column, separator)
 
     def _parts(self, index: int) -> Iterator[tuple[DataFrame, int]]:
         return ((table, table.counterpart(self.tables[0], index)) for table in self.tables)
@@ -126,138 +204,112 @@ def features_of(
     train: Sequence[DataFrame], test: Sequence[DataFrame], options: ReadOptions, use: Use
 ) -> Features:
     table = train[0]
-    log, label, is_numeric = _known_layout(table, options.format)
+    log, label, is_numeric = known_layout(table, options.format, wants_ids=use != "linear")
     if options.label is not None:
         label = table.find(options.label)
-    elif label is None:
-        label = find_label(table, anywhere=use != "trace")
-    unique = []
-    if not is_numeric:
-        is_numeric = _kinds(table, label, use)
-        texts = [index for index, numeric in is_numeric.items() if not numeric and not log]
-        unique = [
-            index
-            for index in texts
-            if not (use == "trace" and _is_id(table, index))
-            and not cells.repeats(table.columns[index])
-        ]
-    is_numeric = {i: kind for i, kind in is_numeric.items() if i != label and i not in unique}
+    elif label is None and use != "trace":
+        label = find_label(table)
+    if is_numeric:
+        kinds = {i: _known_kind(table, i, numeric) for i, numeric in is_numeric.items()}
+    else:
+        kinds = _usual_kinds(table, label, use, is_log=bool(log))
+    kinds.pop(-1 if label is None else label, None)
     if options.columns:
-        is_numeric = _chosen(table, options.columns, is_numeric, label)
-    if not is_numeric:
-        cause = (
-            f", but the values of {table.titles(unique)} do not repeat, as those of a category do"
-        )
+        kinds = _chosen(table, options.columns, kinds, label, use)
+    features = Features([*train, *test], sum(map(len, train)), log, label, kinds, options, use)
+    _require_no_doubt(features)
+    if not features.categorical and (use == "trace" or not features.numeric):
+        what = "ids" if use == "trace" else "features beside the label"
         raise InputError(
-            f"{table.name}: expected columns of features beside the label" + cause * bool(unique)
+            f"{table.name}: expected columns of {what}{features.reasons()}; "
+            "name the columns to use with --columns"
         )
-    hour = next(iter(table.called(["hour"])), None if table.header else 2)
-    return Features(
-        [*train, *test],
-        sum(map(len, train)),
-        log,
-        label,
-        [index for index, numeric in is_numeric.items() if numeric],
-        [index for index, numeric in is_numeric.items() if not numeric],
-        options,
-        use,
-        [index for index in unique if index not in is_numeric],
-        hour if log == "avazu" else None,
-    )
+    return features
 
 
-def _kinds(table: DataFrame, label: int | None, use: Use) -> dict[int, bool]:
-    """Whether each feature is numeric, in a table of no known layout."""
-    # A row's own number predicts nothing, and nor does an empty column.
-    useful = [i for i in table.filled if i != label and table.keys[i : i + 1] != ["id"]]
-    is_numeric = {
-        i: not _is_declared(table, i) and cells.holds_numbers(table.columns[i])
-        for i in useful
-        if not table.is_empty(i)
-    }
-    if use == "trace" or (use == "clicks" and all(is_numeric.values())):
-        is_numeric |= {index: False for index in is_numeric if _is_id(table, index)}
-    return is_numeric
+def _known_kind(table: DataFrame, index: int, is_numeric: bool) -> Kind:
+    if is_numeric:
+        return Kind("num")
+    return Kind("bag" if lists.content_of(cells.sample(table.columns[index])) == "ids" else "cat")
 
 
-def _is_declared(table: DataFrame, index: int) -> bool:
-    """Whether the file says that a column holds categories, as ARFF and RecBole's files do."""
-    return index in table.categorical or table.title(index).endswith(":token")
+def _usual_kinds(table: DataFrame, label: int | None, use: Use, is_log: bool) -> dict[int, Kind]:
+    kinds = {index: kind_of(table, index, use) for index in table.filled if index != label}
+    if use == "trace":
+        kinds |= dict.fromkeys(named := named_outcomes(table), Kind("skip"))
+        if label is None and not named and (likely := likely_outcome(table)) is not None:
+            kinds[likely] = Kind("skip", "{} is like a label")
+    elif not table.header and Kind("bag") in kinds.values():
+        whole = _nameless_whole(table, (i for i, kind in kinds.items() if kind.type == "num"))
+        kinds |= dict.fromkeys(whole, Kind("ask", "could hold ids, or amounts", ("cat", "num")))
+    elif label == 1 and not table.header and 0 in kinds and _never_repeats(table.columns[0]):
+        kinds[0] = Kind("skip", "the rows are numbered in {}")  # an id, and then the label
+    if is_log:  # a short log need not show a category twice
+        kinds |= {i: Kind("cat") for i, kind in kinds.items() if "repeat" in kind.reason}
+    return kinds
 
 
-def _is_id(table: DataFrame, index: int) -> bool:
-    """Whether a column has a name such as `user_id`, `movieId` or RecBole's `item:token`."""
-    title = table.title(index)
-    return title.endswith(":token") or bool(_ID_NAME.search(title))
-
-
-def _known_layout(
-    table: DataFrame, stated: str | None
-) -> tuple[str | None, int | None, dict[int, bool]]:
-    """For a click log: its kind, its label if that has no name, and which features are numbers."""
-    if stated in ("csv", "tsv"):
-        return None, None, {}
-    for log, keys in (("criteo", _CRITEO_KEYS), ("avazu", _AVAZU_KEYS)):
-        if len(present := [key for key in keys if key in table.keys]) > len(keys) * 3 / 4:
-            return log, None, {table.find(key): key[0] == "i" for key in present}
-    if "xcat1" in table.keys and "xint1" in table.keys:  # DLRM's own .npz files
-        kinds = {
-            i: key[1] == "i" for i, key in enumerate(table.keys) if key[:4] in ("xint", "xcat")
-        }
-        return "clicks", None, kinds
-    width = len(table.filled)
-    if stated == "avazu" or (stated is None and _looks_like_avazu(table)):
-        _require_width(table, width == _AVAZU_WIDTH, _AVAZU_WIDTH, "Avazu")
-        return "avazu", 1, dict.fromkeys(range(2, _AVAZU_WIDTH), False)
-    # The last categories of a short log may be empty throughout.
-    fits = width <= _CRITEO_WIDTH <= len(table.columns) and table.filled[:1] == [0]
-    if stated == "criteo" or (fits and _looks_like_criteo(table)):
-        _require_width(table, fits, _CRITEO_WIDTH, "Criteo")
-        return "criteo", 0, {i: i <= _CRITEO_COUNTS for i in range(1, _CRITEO_WIDTH)}
-    return "clicks" if stated == "clicks" else None, None, {}
-
-
-def _looks_like_criteo(table: DataFrame) -> bool:
-    numeric = [cells.holds_numbers(column) for column in table.columns[:_CRITEO_WIDTH]]
-    counts, hashes = numeric[: 1 + _CRITEO_COUNTS], numeric[1 + _CRITEO_COUNTS :]
-    return all(counts) and sum(hashes) < len(hashes) / 2
-
-
-def _looks_like_avazu(table: DataFrame) -> bool:
-    """Avazu's log without its header starts with an id, the click and the hour."""
-    patterns = ("^[0-9]{10,}$", "^[01]$", "^[0-9]{8}$")
-    return (
-        table.header is None
-        and len(table.filled) == _AVAZU_WIDTH
-        and all(
-            cells.matches(cells.spellings(column[:100]).values, pattern).all()
-            for column, pattern in zip(table.columns, patterns, strict=False)
-        )
-    )
-
-
-def _require_width(table: DataFrame, fits: bool, width: int, maker: str) -> None:
-    if not fits:
-        raise InputError(
-            f"{table.at(0)}: expected {maker}'s {width} columns, but found {len(table.filled)}; "
-            "--format clicks reads a log of any columns"
-        )
+def _never_repeats(column: cells.Column) -> bool:
+    return cells.holds_whole_numbers(column) and not cells.repeats(column)
 
 
 def _chosen(
-    table: DataFrame, references: Sequence[str], usual: dict[int, bool], label: int | None
-) -> dict[int, bool]:
-    """Whether each column of --columns is numeric. `usual` is what would be read without it."""
-    chosen: dict[int, bool] = {}
-    rest: dict[int, bool] | None = None
-    for reference in filter(str.strip, references):
-        name, _, kind = reference.strip().rpartition(":")
-        if (numeric := {"num": True, "cat": False}.get(kind.lower())) is None:
-            name = reference.strip()
+    table: DataFrame, references: Sequence[str], usual: dict[int, Kind], label: int | None, use: Use
+) -> dict[int, Kind]:
+    """The columns of --columns. `usual` is what would be read without it."""
+    chosen: dict[int, Kind] = {}
+    rest: dict[int, Kind] = {}
+    for reference in filter(None, map(str.strip, references)):
+        name, _, given = reference.rpartition(":")
+        if (given := given.lower()) not in TYPES:
+            name, given = reference, ""
         if name in ("...", "…"):
-            rest = usual if numeric is None else dict.fromkeys(usual, numeric)
+            rest = {
+                index: Kind(given) if given and kind.type not in ("skip", "bag") else kind
+                for index, kind in usual.items()
+            }
         elif (index := table.find(name)) != label:
-            if numeric is None:
-                numeric = usual.get(index, cells.holds_numbers(table.columns[index]))
-            chosen[index] = numeric
-    return chosen if rest is None else rest | chosen
+            kind = Kind(given) if given else usual.get(index, Kind("skip"))
+            is_unused = kind.type == "skip" or (kind.type, use) == ("num", "trace")
+            chosen[index] = kind_when_named(table, index, use) if is_unused and not given else kind
+    return rest | chosen
+
+
+def _require_no_doubt(features: Features) -> None:
+    table = features.tables[0]
+    if doubtful := features.of_type("ask"):
+        kind = features.kinds[doubtful[0]]
+        alike = [index for index in doubtful if features.kinds[index] == kind]
+        flags = [f"{features.typed(alike, each)} {_MEANINGS[each]}" for each in kind.choices]
+        raise InputError(
+            f"{table.name}: column {table.title(doubtful[0])} {kind.reason}; "
+            f"say {', or '.join(flags)}"
+        )
+    if features.use == "linear" and not features.options.columns and _are_sorted_ids(features):
+        as_ids = features.typed(features.numeric, "cat")
+        if table.separator and not table.header and features.label == 0:
+            as_ids = as_ids if len(features.kinds) > len(features.numeric) else "--format bags"
+        raise InputError(
+            f"{table.name}: the whole numbers rise along every row, as a list of ids does; say "
+            f"{as_ids} for a feature for each id, or {features.typed(features.numeric, 'num')} "
+            "if they are measurements"
+        )
+
+
+def _nameless_whole(table: DataFrame, indices: Iterable[int]) -> list[int]:
+    """The columns of whole numbers whose names, such as `f1`, do not say what they are."""
+    nameless = (index for index in indices if re.fullmatch(r"\D*[0-9]+", table.title(index)))
+    return [index for index in nameless if cells.holds_whole_numbers(table.columns[index])]
+
+
+def _are_sorted_ids(features: Features) -> bool:
+    """Three measurements may rise too, as age, height and pay do, but their ranges lie apart."""
+    table, numeric = features.tables[0], features.numeric
+    if features.log or len(numeric) < 3 or _nameless_whole(table, numeric) != numeric:
+        return False
+    columns = [cells.plain_numbers(cells.sample(table.columns[index])) for index in numeric]
+    if len(table) < _FEW_CATEGORIES or any(column is None for column in columns):
+        return False
+    values = np.array(columns)
+    touch = (values[1:].min(axis=1) <= values[:-1].max(axis=1) + 2).all()
+    return bool((np.diff(values, axis=0) > 0).all() and (touch or len(numeric) > 3))

@@ -65,12 +65,15 @@ class DataFrame:
         named = ", ".join(map(self.title, indices[:_MOST_NAMED]))
         return named + f" and {more:,} more" * (more > 0)
 
+    def named(self, indices: Sequence[int]) -> str:
+        """Such as `age, city` or `columns 1, 3`."""
+        is_nameless = self.title(indices[0]) == str(indices[0] + 1)
+        return f"column{'s' * (len(indices) > 1)} " * is_nameless + self.titles(indices)
+
     def left_out(self, used: Iterable[int | None]) -> str:
         """Names the columns that are not among `used`, as the end of a description."""
         unused = sorted(set(range(max(self.filled, default=0) + 1)) - set(used))
-        nameless = unused and self.title(unused[0]) == str(unused[0] + 1)
-        kind = f"column{'s' * (len(unused) > 1)} " if nameless else ""
-        return f", leaving out {kind}{self.titles(unused)}" if unused else ""
+        return f", leaving out {self.named(unused)}" if unused else ""
 
     def reference(self, index: int) -> str:
         """A column's name if that finds it on a command line, and otherwise its number."""
@@ -140,6 +143,8 @@ class DataFrame:
 
     def is_empty(self, index: int) -> bool:
         column = self.columns[index]
+        if pa.types.is_nested(column.type):
+            return bool(column.null_count == len(column))
         if column[0].is_valid and str(column[0]).strip():
             return False
         return not cells.matches(cells.spellings(column).values, ".").any()

@@ -1,22 +1,58 @@
 """Which column of a table is the label."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from nearmem.host_driver.data.classes import numbered_classes, two_classes
-from nearmem.host_driver.data.spelling import LABEL_NAMES
+from nearmem.host_driver.data.spelling import LABEL_NAMES, RATING_NAMES
+from nearmem.host_driver.data.tables import cells
 from nearmem.host_driver.data.tables.frame import DataFrame
+from nearmem.host_driver.data.tables.kinds import is_id
 from nearmem.models.errors import InputError
 
 _FEW = 10
 _SAMPLE_ROWS = 100
 _MOST_CHOICES = 4
 _VAGUE_NAMES = {"class", "target", "y"}  # features have these names too
+_OUTCOME = re.compile(
+    r"label.+|.+label|(is|has|non?)?(clk|click|conver|purchas|buy|like|finish|follow|forward).*"
+)
+_FLAG = r"(?i)^([-+]?[01]([.,]0)?|true|false|yes|no)$"
+_GRADE = r"(?i)^(-?[0-9]0?([.,][0-9]+)?|true|false|yes|no)$"
+_STARS = r"^[1-5]([.,]0)?$"
 
 
-def find_label(table: DataFrame, *, anywhere: bool) -> int | None:
+def named_outcomes(table: DataFrame) -> list[int]:
+    """The columns that a model would predict, and so would not look up. A log may have several."""
+    return [
+        index
+        for index, key in enumerate(table.keys)
+        if key in (LABEL_NAMES - _VAGUE_NAMES) | {"rating", "overall", "stars"}
+        or (_OUTCOME.fullmatch(key) and _holds_only(table, index, _FLAG))
+        or (key in _VAGUE_NAMES | RATING_NAMES["rating"] and _holds_only(table, index, _GRADE))
+    ]
+
+
+def likely_outcome(table: DataFrame) -> int | None:
+    """A label stands at an edge or follows the ids. A rating is third, as in MovieLens."""
+    places = _edges(table) if table.header else [*_edges(table), *table.filled[1:3]]
+    if flags := [index for index in places if _holds_only(table, index, _FLAG)]:
+        return flags[0]
+    if table.header or len(table.filled) not in (3, 4):
+        return None
+    item, third = (_holds_only(table, index, _STARS) for index in table.filled[1:3])
+    return table.filled[2] if third and not item else None
+
+
+def _holds_only(table: DataFrame, index: int, pattern: str) -> bool:
+    values = cells.spellings(cells.sample(table.columns[index])).values
+    return not is_id(table, index) and bool(cells.matches(values, pattern).all())
+
+
+def find_label(table: DataFrame) -> int | None:
     """The column called `label` or the like, or else the first or last if it has two values.
 
-    Failing both, and with `anywhere`, it is the only column that has two values.
+    Failing both, it is the only column that has two values.
     """
     named = [index for index, key in enumerate(table.keys) if key in LABEL_NAMES]
     if len(named) == 1:
@@ -37,7 +73,7 @@ def find_label(table: DataFrame, *, anywhere: bool) -> int | None:
                 if counts[index] != 2
             )
         )
-    if likely or named or not anywhere:
+    if likely or named:
         return likely[0] if likely else None
     # Without a name to go by, only a column that follows an id is taken.
     inner = _two_valued(table, table.filled)

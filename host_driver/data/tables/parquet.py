@@ -1,6 +1,5 @@
 """Parquet files, whose stated size is checked before they are unpacked."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from nearmem.host_driver.data.spelling import shown
 from nearmem.host_driver.data.tables import cells
 from nearmem.host_driver.data.tables.cells import Column
 from nearmem.host_driver.data.tables.frame import DataFrame
+from nearmem.host_driver.data.tables.lists import is_list
 from nearmem.models.errors import InputError
 
 
@@ -21,10 +21,9 @@ def read_parquet(source: Source) -> DataFrame:
     try:
         rows = _read(source)
         columns = [
-            each
+            (title, _plain(column))
             for title, column in zip(rows.column_names, rows.columns, strict=True)
             if not title.startswith("__index_level_")  # a data frame's row numbers
-            for each in _flat(source, title, column)
         ]
     except InputError:
         raise
@@ -47,7 +46,7 @@ def _read(source: Source) -> Any:
     size = sum(each.total_byte_size + 8 * each.num_rows * each.num_columns for each in groups)
     limits.require_size(source.name, size, len(source.content))
     # Texts stay in their dictionaries until their full size is known.
-    texts = [field.name for field in file.schema_arrow if "string" in str(field.type)]
+    texts = [field.name for field in file.schema_arrow if str(field.type).endswith("string")]
     file = parquet.ParquetFile(pa.BufferReader(source.content), read_dictionary=texts)
     batches, size = [], 0
     for batch in file.iter_batches(use_threads=False):
@@ -64,22 +63,14 @@ def _full_bytes(column: Column) -> int:
     return int(column.nbytes)
 
 
-def _flat(source: Source, title: str, column: Column) -> Iterator[tuple[str, Column]]:
-    """A column of numbers or text; for a column of vectors, one for each of their places."""
+def _plain(column: Column) -> Column:
+    """A column of numbers, text or lists. A list that always has one item is that item."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
-    if hasattr(column.type, "value_field") and len(column):
-        lengths = np.asarray(pc.list_value_length(column).fill_null(0))
-        if (odd := (lengths != lengths[0]) | (lengths > limits.COLUMNS)).any():
-            raise InputError(
-                f"{source.name}, row {odd.argmax() + 1}, column {shown(title)}: expected lists of "
-                f"one length, at most {limits.COLUMNS:,}; save bags as indices and offsets in .npz"
-            )
-        for place in range(lengths[0]):
-            yield from _flat(source, f"{title}{place + 1}", pc.list_element(column, place))
-    elif pa.types.is_nested(column.type):
-        raise InputError(f"{source.name}, column {shown(title)}: expected numbers or text")
-    elif pa.types.is_floating(column.type):
-        yield title, column.cast(pa.float64())
-    else:
-        yield title, column if cells.is_typed(column) else column.cast(pa.large_string())
+    if pa.types.is_nested(column.type):
+        if not is_list(column) or (np.asarray(pc.list_value_length(column)) != 1).any():
+            return column
+        column = pc.list_flatten(column)
+    if pa.types.is_floating(column.type):
+        return column.cast(pa.float64())
+    return column if cells.is_typed(column) else column.cast(pa.large_string())

@@ -79,10 +79,10 @@ CASES = {
         "a,b,label\np,R,0\nq,W,1\np,W,1\nr,R,0\n",
     ),
     "numbers as categories": (clicks, "a,b,label\n7,.5,0\n8,2,1\n", "a,b,label\np,.5,0\nq,2,1\n"),
-    "bags of one size": (
-        trace,
-        "3 9 4\n1 7 5\n8 2 6\n",
-        npz(indices=[[3, 9, 4], [1, 7, 5], [8, 2, 6]]),
+    "lists of ids with a label": (
+        labelled,
+        "1 3 9 4\n-1 1\n1 8 2\n-1 0 1 2 3 4\n",
+        "1 3:1 4:1 9:1\n-1 1:1\n1 2:1 8:1\n-1 0:1 1:1 2:1 3:1 4:1\n",
     ),
     "bags of one index": (trace, "3\n9\n", npz(indices=[[3], [9]])),
     "baskets": (

@@ -32,7 +32,7 @@ INPUTS = Path(__file__).parents[2] / "fixtures" / "inputs"
     [
         (read_labelled, "pandas_header.csv", ": 8 samples of 2 features"),
         (read_labelled, "years.csv", ": 16 samples of 3 features"),
-        (read_labelled, "id_column.csv", "of 2 features.* leaving out customerID"),
+        (read_labelled, "id_column.csv", "of 1 features.* leaving out customerID, RowNumber"),
         (read_labelled, "class_feature.csv", r"column class \(another choice is --label survived"),
         (read_labelled, "gap.csv", "1 missing number takes the training mean"),
         (read_labelled, "label_second.csv", "label in column Survived"),
@@ -120,7 +120,7 @@ def test_a_null_is_missing_but_a_nan_is_a_fault_outside_a_click_log(write):
 
 
 def test_free_text_with_a_few_repeats_is_left_out_unless_it_is_asked_for(write):
-    path = write(text([["note", "x", "label"]] + [[f"see {n % 29}", n, n % 2] for n in range(30)]))
+    path = write(text([["note", "x", "label"]] + [[f"see {n % 29}", -n, n % 2] for n in range(30)]))
     assert read_labelled(path)[0].x.shape == (30, 1)
     assert read_labelled(path, None, ReadOptions(columns="note,x"))[0].x.shape == (30, 31)
 
