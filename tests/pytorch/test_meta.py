@@ -142,6 +142,13 @@ def test_per_sample_weights_without_values_are_recorded_as_ones():
     assert np.array_equal(recording.trace.tables[0].weights, np.ones(12))
 
 
+def test_attention_takes_a_real_mask_under_autocast():
+    table = nn.Embedding(10, 4, device="meta")
+    layer = nn.TransformerEncoderLayer(4, 2, 4, batch_first=True, device="meta")
+    with nearmem.torch.record(table), torch.autocast("cpu"):
+        assert layer(table(IDS), src_key_padding_mask=IDS == 0).shape == (2, 3, 4)
+
+
 def written_into(target, values):
     target[:] = values
     return target

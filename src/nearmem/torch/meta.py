@@ -22,6 +22,7 @@ _READS = {"item", "tolist", "numpy", "__array__", "__float__", "__format__"}
 _MOVES = {"to", "type_as"}
 # These compare their arguments' devices before any operator is dispatched.
 _STRICT = {"lstm", "gru", "rnn_tanh", "rnn_relu", "scaled_dot_product_attention"}
+_STRICT |= {"multi_head_attention_forward"}
 _VALUE_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
