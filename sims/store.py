@@ -30,8 +30,11 @@ _OUTPUTS = (RESULT, _SWEEP, PAGE, _TIMELINE, "*.checkpoint")
 
 
 @contextmanager
-def claimed(folder: Path, *, resume: bool) -> Iterator[None]:
-    """Holds `folder` for one run. Unless it resumes, no other run's output may be there."""
+def claimed(folder: Path, *, resume: bool | None) -> Iterator[None]:
+    """Holds `folder` for one run. Unless it resumes, no other run's output may be there.
+
+    `resume` is None where the caller is no command, and so has no such flag.
+    """
     is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -43,7 +46,8 @@ def claimed(folder: Path, *, resume: bool) -> Iterator[None]:
         found = [path.name for name in _OUTPUTS for path in sorted(folder.glob(name))]
         if _SWEEP in found or (found and not resume):
             advice = "" if _SWEEP in found else ", or add --resume to go on with that run"
-            raise InputError(f"{folder} already holds {found[0]}; choose another --out{advice}")
+            other = "folder" if resume is None else f"--out{advice}"
+            raise InputError(f"{folder} already holds {found[0]}; choose another {other}")
         if resume and not found:
             progress.note(f"{folder} holds no checkpoint, so the run starts from the beginning.")
         try:

@@ -338,6 +338,13 @@ def test_a_look_up_that_was_not_announced_is_an_error(announced, message):
             steps(model, hardware.look_ahead(batches(2), announced), hardware.step)
 
 
+def test_saving_twice_asks_for_another_folder_and_names_no_flag(tmp_path):
+    with nearmem.torch.offload(Model(), engine="model") as hardware:
+        hardware.save(tmp_path)
+    with pytest.raises(InputError, match=r"already holds result\.json; choose another folder$"):
+        hardware.save(tmp_path)
+
+
 def test_a_recorded_trace_has_names_and_widths_for_pool_and_embed(cli, tmp_path):
     model, loader, path = Model(), batches(3), tmp_path / "trace.npz"
     with nearmem.torch.record(model) as trace:

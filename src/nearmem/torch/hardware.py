@@ -106,7 +106,7 @@ class Hardware:
         result = Result(
             command="torch", config=config, runs=[run], verdict=self._verdict(run), remarks=remarks
         )
-        with claimed(Path(folder), resume=False):
+        with claimed(Path(folder), resume=None):
             save_result(result, Path(folder))
 
     def state_dict(self) -> dict[str, Any]:
