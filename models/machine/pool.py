@@ -17,7 +17,7 @@ class PoolConfig(Section):
     """FP32 multiply-add lanes: 2, 4, 8 or 16. Sixteen take one 64 B burst a cycle."""
     clock_mhz: float = outside_rtl(900, ge=1, le=4000)
     """The unit's clock. DDR5-4800 delivers 300 million bursts a second, and the rest is for the
-    rows and gradients that are on the chip. The logic meets it on ASAP7 (docs/guide/silicon.md),
+    rows and gradients that are on the chip. The logic meets it on ASAP7 (docs/findings.md),
     and the SRAMs are assumed to."""
     ranks_per_unit: int = outside_rtl(1, ge=1, le=16)
     """With 1 each rank has a unit, as in RecNMP (Ke et al., ISCA 2020). With more, the unit is
