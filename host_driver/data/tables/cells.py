@@ -57,7 +57,7 @@ def holds_whole_numbers(column: Column) -> bool:
 def holds_fractions(column: Column) -> bool:
     some = sample(column)
     if (numbers := plain_numbers(some)) is not None:
-        return bool((np.abs(numbers - np.rint(np.nan_to_num(numbers))) > 0).any())
+        return bool((numbers[np.isfinite(numbers)] % 1).any())
     return bool(matches(spellings(some).values, r"[.,][0-9]*[1-9]").any())
 
 
@@ -112,7 +112,8 @@ def spellings(column: Column, form: Literal["NFC", "NFKC"] = "NFKC") -> Categori
 def categories(columns: Iterable[Column], *, fold_case: bool) -> Categories:
     """Numbers the values of `columns`, end to end. Numbering by first appearance makes the codes
     independent of how the values are spelt."""
-    joined = pa.chunked_array([c for column in columns for c in texts_of(column).chunks])
+    chunks = [chunk for column in columns for chunk in texts_of(column).chunks]
+    joined = pa.chunked_array(chunks, pa.large_string())
     codes, values = spellings(joined, "NFKC" if fold_case else "NFC")
     if fold_case:
         values = pc.utf8_lower(values)

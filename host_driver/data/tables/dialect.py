@@ -183,7 +183,8 @@ def _is_row(record: Record, width: int) -> bool:
     fits = len(record.cells) == width or (len(record.cells) == record.filled == width - 1 > 2)
     if not fits or first.startswith("# "):
         return False
-    return record.filled > max(1, width // 2) or is_number(first)
+    is_id = is_number(first) or re.fullmatch("[A-Za-z][0-9]+", first) is not None
+    return record.filled > max(1, width // 2) or is_id
 
 
 def _is_title(record: Record, signs_of_data: set[str]) -> bool:
@@ -202,7 +203,8 @@ def _is_header(first: list[str], body: list[list[str]], options: ReadOptions) ->
     if any(map(_RECBOLE_NAME.fullmatch, first)):
         return True
     if not body:
-        return not any(map(is_number, first)) and (len(first) > 3 or _known_names(first) > 1)
+        has_names = _known_names(first) > 1 or any(name.endswith(("_id", "Id")) for name in first)
+        return not any(map(is_number, first)) and (len(first) > 3 or has_names)
     # The last columns of a wide table matter too, as the label is often there.
     width = min(map(len, [first, *body]))
     picked = [i for i in range(width) if i < 50 or i >= width - 50]

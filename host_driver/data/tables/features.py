@@ -176,7 +176,7 @@ class Features:
         if self.kinds[index].type == "bag":
             _, values, offsets = zip(*self._items(index), strict=True)
             sizes = np.concatenate([np.diff(each) for each in offsets])
-            return Field(*cells.categories(values, fold_case=False), np.append(0, sizes.cumsum()))
+            return Field(*cells.categories(values, fold_case=True), np.append(0, sizes.cumsum()))
         columns = [table.columns[i] for table, i in self._parts(index)]
         codes, texts = cells.categories(columns, fold_case=True)
         first = self.tables[0]
@@ -219,7 +219,11 @@ def features_of(
     features = Features([*train, *test], sum(map(len, train)), log, label, kinds, options, use)
     _require_no_doubt(features)
     if not features.categorical and (use == "trace" or not features.numeric):
-        what = "ids" if use == "trace" else "features beside the label"
+        what = (
+            "ids, but found only amounts, labels, times or text"
+            if use == "trace"
+            else "features beside the label"
+        )
         raise InputError(
             f"{table.name}: expected columns of {what}{features.reasons()}; "
             "name the columns to use with --columns"

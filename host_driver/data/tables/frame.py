@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nearmem.host_driver.data import limits
@@ -16,6 +17,7 @@ from nearmem.host_driver.data.classes import Labels
 from nearmem.host_driver.data.spelling import NUMBER, decimal_mark, key_of, shown
 from nearmem.host_driver.data.tables import cells
 from nearmem.host_driver.data.tables.cells import Column
+from nearmem.host_driver.data.tables.lists import is_list
 from nearmem.models.errors import InputError
 from nearmem.models.text import unknown
 
@@ -144,7 +146,7 @@ class DataFrame:
     def is_empty(self, index: int) -> bool:
         column = self.columns[index]
         if pa.types.is_nested(column.type):
-            return bool(column.null_count == len(column))
+            return is_list(column) and not len(pc.list_flatten(column))
         if column[0].is_valid and str(column[0]).strip():
             return False
         return not cells.matches(cells.spellings(column).values, ".").any()

@@ -14,15 +14,17 @@ TYPES = ("num", "cat", "bag", "skip")
 """What --columns may say of a column."""
 
 _ID_NAME = re.compile(
-    r".(?i:[\s_.-]ids?)$|[a-z]I[dD]s?$"
-    r"|^(?i:(user|item|movie|product|customer|session|video)(id)?|[ui]id"
-    r"|(ad|shop|order|song|book|news|account|device|patient|passenger)id|(cat|sparse)_?[0-9]+)$"
+    r".(?i:[\s_.-]ids?)$|[a-z]I[dD]s?$|^(?i:[ui]id|(cat|categorical|sparse)_?[0-9]+"
+    r"|(user|item|movie|product|customer|session|video|shop|brand|category|campaign)(id)?"
+    r"|(ad|order|song|book|news|account|device|patient|passenger)id)$"
 )
 _LIST_NAME = re.compile(r"\b(ids|items|list|seq|sequence|hist|history|tags|genres|categories)$")
 _ROW_NAME = re.compile(r"^(id|idx|index|level0|unnamed:[0-9.]+|(row|line)(id|no|num|number)?)$")
 _COUNT_NAME = re.compile(r"^(int|dense|num|numerical)[0-9]+$")
 _TIME_NAME = re.compile(r"\b(ts|date|duration|timestamps?)\b|(time|timestamp|\bms|ed at)$")
-_TEXT_NAME = re.compile(r"(title|name|text|description|abstract|summary|review|comment|address)$")
+_TEXT_NAME = re.compile(
+    r"(title|headline|name|text|body|description|abstract|summary|review|comment|address)$"
+)
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = (
     r"(?i)^\W*((19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](19|20)?\d\d)($|[^\w/.-]|T)"
@@ -139,15 +141,14 @@ def _as_times(table: DataFrame, index: int) -> Kind | None:
         return None
     if _TIME_NAME.search(_words(table, index)):
         return Kind("skip")
-    numbers = cells.plain_numbers(cells.sample(column))
+    some = cells.sample(column)
+    if lists.content_of(some) == "ids":
+        some = lists.items(some, lists.separator_of([some])).values
     # A log starts with its ids, which may be as large as times are.
-    are_times = (
-        index > 1
-        and numbers is not None
-        and any(
-            _EPOCH_S[0] < numbers.min() / unit <= numbers.max() / unit < _EPOCH_S[1]
-            for unit in (1, 1e3)
-        )
+    numbers = cells.plain_numbers(some) if index > 1 and len(some) else None
+    are_times = numbers is not None and any(
+        _EPOCH_S[0] < numbers.min() / unit <= numbers.max() / unit < _EPOCH_S[1]
+        for unit in (1, 1e3)
     )
     return Kind("skip", "times are in {}") if are_times or _holds_dates(column) else None
 

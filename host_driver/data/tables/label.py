@@ -27,7 +27,7 @@ def named_outcomes(table: DataFrame) -> list[int]:
     return [
         index
         for index, key in enumerate(table.keys)
-        if key in (LABEL_NAMES - _VAGUE_NAMES) | {"rating", "overall", "stars"}
+        if key in (LABEL_NAMES - _VAGUE_NAMES) | {"rating", "ratings", "overall", "stars"}
         or (_OUTCOME.fullmatch(key) and _holds_only(table, index, _FLAG))
         or (key in _VAGUE_NAMES | RATING_NAMES["rating"] and _holds_only(table, index, _GRADE))
     ]

@@ -16,7 +16,8 @@ from nearmem.host_driver.data.tables.cells import Column
 _SEPARATORS = "|^\x02;,"  # in order of preference; Hive writes \x02
 _SEVERAL = rf"\S[\s{_SEPARATORS}]+\S|^\s*[\[({{]"
 _BRACKETED = r"(?s)^(\[[^\[{]*\]|\(.*\)|\{[^:]*\})$"
-_JOINED_NUMBERS = r"^[0-9]+([-_/:#+&])[0-9]+(\1[0-9]+)*$"
+_NUMBERED = "[A-Za-z]*[0-9]+"
+_JOINED = re.compile(rf"{_NUMBERED}([-_/:#+&]){_NUMBERED}(?:\1{_NUMBERED})*")
 _ID = r"^[\w/#.-]*[0-9][\w/#.-]*$|^[0-9a-fA-F]{6,}$"
 _WITH_CLICK = r"^([A-Za-z]+[0-9]+)-[01]$"  # MIND's impressions
 _MOSTLY = 0.9
@@ -67,7 +68,8 @@ def content_of(column: Column) -> Content | None:
     if cells.matches(words, _ID).mean() > _MOSTLY or (is_tight and np.mean(sizes > 1) > _RARELY):
         return "ids"
     # Tags combine a few words in many ways, whereas names and titles bring new words.
-    if cells.distinct(words) < np.count_nonzero(sizes > 1):
+    are_sentences = cells.matches(texts, "[.!?]$").mean() > 0.5
+    if not are_sentences and cells.distinct(words) < np.count_nonzero(sizes > 1):
         return "ids or text"
     return "rarely ids" if np.mean(sizes > 1) > _RARELY else None
 
@@ -150,7 +152,8 @@ def _separator(texts: Column) -> str:
             found.mean() > _RARELY or not cells.matches(texts, r"\s").any()
         ):
             return mark
-    joined = [re.match(_JOINED_NUMBERS, text) for text in texts.to_pylist() if not text.isdecimal()]
+    others = texts.filter(~cells.matches(texts, f"^{_NUMBERED}$"))
+    joined = list(map(_JOINED.fullmatch, others.to_pylist()))
     return joined[0][1] if joined and joined[0] and all(joined) else " "
 
 

@@ -57,6 +57,8 @@ FAULTS = [
     (labelled, "x;label\n1,234;0\n5;1\n", "line 2, column x: .*--decimal point or --decimal comma"),
     (labelled, "x\tlabel\n5\t1\n1.234\t0\n", "line 3, column x: .*--decimal point or"),
     (labelled, "a,b,c,label\n", "expected rows of data, but found none"),
+    (trace, "shop_id,region\n", "expected rows of data, but found none"),
+    (trace, "x,label\n.5,0\n.7,1\n", "expected columns of ids, but found only amounts"),
     (labelled, " \n", "the file is empty"),
     (labelled, "hello\n", "line 1: expected LIBSVM's"),
     (labelled, LIBSVM + "\n# c\n1 3:nan\n", "line 33: expected index:value, .* found '3:nan'"),
@@ -215,6 +217,8 @@ SEEDS = [(text(rows[:12]).encode(), read) for rows, read in TABLES.values()] + [
     (b"3\n0 1 0\n1 2 1\n2 0 0\n", triples),
     (b"0 5\n1 2 3\n2 4 5 6\n3 9 9 9 9\n4\n", trace),
     (b"0,1,2\n0,35,.5\n1,40,.7\n0,,.1\n1,44,.2\n", labelled),
+    (b'u,seen,y\n1,"[1, 2]",0\n2,[],1\n1,"[3]",0\n', labelled),
+    (b"3 4;a|b;7;0\n5;b;8;1\n6 7 8;;7;1\n", trace),
     (npz(a=[[1, 2], [3, 4]], b=[[5], [6]]), trace),
 ]
 _JUNK = [b"", b'"', b"\n", b",", b";", b"\t", b":", b"#", b" ", b"-", b"nan", b"9" * 30, b"\xff"]

@@ -103,9 +103,9 @@ def test_any_lists_come_back(write, lists, mark):
 def test_parquet_lists_with_nulls(write, kind, item):
     column = pa.array([[5, None, 6], None, [], [6]]).cast(kind(item))
     weights = [[0.5], [], None, [0.1, 0.2]]
-    trace = read_trace(write(parquet_file({"seen": column, "weight": weights})))
+    trace = read_trace(write(parquet_file({"seen": column, "weight": weights, "no": [[]] * 4})))
     assert bags(trace) == [[[1, 2], [], [], [2]]]
-    assert "leaving out weight" in trace.description
+    assert "leaving out weight, no" in trace.description
 
 
 def test_lists_of_one_length(write):
@@ -168,6 +168,7 @@ TITLES = [f"{WORDS[n % 5]} of {n}th Street, The ({1980 + n})" for n in N]
         (True, {"play_duration": ITEMS, "date": [20200705] * 24, "ratio": [n / 7 for n in N]}),
         (True, {"is_click": [0, 1] * 12, "is_like": [1, 0] * 12, "time_ms": ITEMS}),
         (True, {"title": TITLES[:3] * 8, "when": ["2020-07-05 00:08:23.438"] * 24}),
+        (True, {"when": [str(TIMES[: 1 + n % 3]) for n in N], "ratings": joined(LISTS)}),
         (True, {"rating:float": USERS, "at:float_seq": joined(LISTS)}),
         (True, {"vector": [str([n / 7, 0.5]) for n in N], "target": [0, 1] * 12}),
         (True, {"I": ["3,5", "2,25"] * 12, "dense_0": USERS, "empty": [""] * 24}),
@@ -219,6 +220,10 @@ def test_doubt_about_lists_is_a_question(write, lists, mark):
 def test_the_read_line_offers_the_other_reading(write, content, lookups):
     (flag,) = FLAG.findall(read_trace(path := write(content)).description.rpartition(": ")[0])
     assert sizes(read_trace(path, options([flag]))) == lookups
+
+
+def test_a_first_row_with_an_empty_bag_is_no_title(write):
+    assert bags(read_trace(write("u1\t\nu2\t3 4\nu1\t4\n")))[1] == [[], [1, 2], [2]]
 
 
 def test_a_column_that_is_named_is_used(write):
