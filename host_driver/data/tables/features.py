@@ -27,6 +27,7 @@ from nearmem.models.errors import InputError
 
 _LOGS = {"criteo": "a Criteo log", "avazu": "an Avazu log", "clicks": "a click log"}
 _FEW_CATEGORIES = 5
+_FIRST_ROWS = 500
 _MEANINGS = {
     "bag": "for lists of ids",
     "cat": "for one id a cell",
@@ -129,7 +130,7 @@ class Features:
     def numbers(self) -> Iterator[NDArray[np.float64]]:
         """The values of each numeric column and of each place in a vector. NaN is missing."""
         for index in self.numeric:
-            content = lists.content_of(cells.sample(self.tables[0].columns[index]))
+            content = lists.content_of(self.tables[0].columns[index][:_FIRST_ROWS])
             if content == "fractions" or (content == "ids" and not self.log):
                 yield from self._vectors(index).T
             else:
@@ -234,7 +235,7 @@ def features_of(
 def _known_kind(table: DataFrame, index: int, is_numeric: bool) -> Kind:
     if is_numeric:
         return Kind("num")
-    return Kind("bag" if lists.content_of(cells.sample(table.columns[index])) == "ids" else "cat")
+    return Kind("bag" if lists.content_of(table.columns[index][:_FIRST_ROWS]) == "ids" else "cat")
 
 
 def _usual_kinds(table: DataFrame, label: int | None, use: Use, is_log: bool) -> dict[int, Kind]:

@@ -57,7 +57,7 @@ def kind_of(table: DataFrame, index: int, use: Use) -> Kind:
         return _category(table, index, use)
     if use == "trace" and (times := _as_times(table, index)):
         return times
-    if not _holds_dates(column) and (several := _as_lists(table, index, use)):
+    if (several := _as_lists(table, index, use)) and not _holds_dates(column):
         return several
     if not cells.holds_numbers(column):
         return _category(table, index, use)

@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "trace",
         metavar="TRACE",
-        help="an .npz of indices with offsets or lengths, a click log, a LIBSVM file, "
+        help="a log with columns of ids, indices with offsets (.npz, .pt, safetensors), "
         "or a generator: zipf:… or mlperf:…",
     )
     add_flags(parser, PoolJob)
