@@ -220,11 +220,9 @@ def features_of(
     features = Features([*train, *test], sum(map(len, train)), log, label, kinds, options, use)
     _require_no_doubt(features)
     if not features.categorical and (use == "trace" or not features.numeric):
-        what = (
-            "ids, but found only amounts, labels, times or text"
-            if use == "trace"
-            else "features beside the label"
-        )
+        what = "features beside the label"
+        if use == "trace":
+            what = "ids, but found only amounts, labels, times or text"
         raise InputError(
             f"{table.name}: expected columns of {what}{features.reasons()}; "
             "name the columns to use with --columns"
