@@ -4,12 +4,15 @@ import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from importlib import metadata
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nearmem.host_driver.timeline import Timeline
 from nearmem.models.reference.comparison import Arrays, digest_of
+
+if TYPE_CHECKING:
+    from nearmem.sims.system.ledger import Ledger
 
 SCHEMA = 1
 RESUMED_FROM = "resumed_from"
@@ -56,6 +59,8 @@ class Run:
     ids: Arrays = field(default_factory=dict, repr=False, compare=False)
     """Saved beside `arrays`, outside the digest: what their rows are called, how to use them."""
     timeline: Timeline | None = field(default=None, repr=False, compare=False)
+    ledger: "Ledger | None" = field(default=None, repr=False, compare=False)
+    """The counts behind the energy, from which it can be worked out for other constants."""
 
     def __post_init__(self) -> None:
         if self.arrays and self.digest is None:

@@ -1,6 +1,7 @@
 """How sure a comparison is: it is repeated with each assumed machine key halved and doubled."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,12 +9,14 @@ from typing import Any, NamedTuple
 from nearmem.host_driver import progress
 from nearmem.models.errors import InputError, NearmemError
 from nearmem.models.machine import Machine, load_machine
+from nearmem.models.units import PS_PER_S
 from nearmem.sims.report.verdicts import LEAST_ERROR, amount, is_close, margin, speed
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup
 from nearmem.sims.unused_keys import unused_keys
 
-_FACTORS = {"halved": 0.5, "doubled": 2.0}
+FACTORS = {"halved": 0.5, "doubled": 2.0}
+_EFFORT = 3 << 19  # of each trial, so that all of them take about a minute
 _ENERGY, _TO_TARGET = "energy_j", "time_to_target_s"
 _FIGURES = {
     _TO_TARGET: "time to target",
@@ -27,31 +30,30 @@ class _Trial(NamedTuple):
     key: str
     change: str
     value: float
-    result: Result
+    before: Mapping[str, Run]
+    after: Mapping[str, Run]
 
 
 def add_sensitivity(result: Result, setup: Setup, repeat: Callable[[Setup], Result]) -> None:
     """Gives `result` its `sensitivity`, with a table and a few sentences for each comparison.
 
-    `repeat` runs the same job with another setup.
+    `repeat` runs the same job with another setup. A key that changes no time needs no repeat.
     """
     # The runs compete on reaching a quality, on serving a load, or else on finishing.
     time = "p99_s" if result.config.get("qps") else "time_s"
     if all("/" not in run.name for run in result) and any(
         r.metrics.get(_TO_TARGET) for r in result
     ):
-        time = _TO_TARGET  # only this depends on the values
-    model = Setup(engine="model", seed=setup.seed, timing_only=time != _TO_TARGET)
+        time = _TO_TARGET
 
-    def measure(settings: Mapping[str, float]) -> Result:
+    def measure(settings: Mapping[str, float]) -> dict[str, Run]:
         with progress.listening(progress.Listener()):
-            found = repeat(replace(model, machine=load_machine(setup.machine, settings)))
-        return replace(
-            found, runs=[replace(run, arrays={}, ids={}, timeline=None) for run in found]
-        )
+            found = repeat(setup.trial(load_machine(setup.machine, settings), _EFFORT))
+        return {run.name: replace(run, timeline=None) for run in found}
 
     unused, trials = unused_keys(setup.machine, result.command, result.config), []
     keys = {key: values for key, values in assumed_keys(setup.machine).items() if key not in unused}
+    real = {run.name: run for run in result}
     with progress.task("Halving and doubling the assumed keys", len(keys)) as advance:
         try:
             base = measure({})
@@ -61,7 +63,12 @@ def add_sensitivity(result: Result, setup: Setup, repeat: Callable[[Setup], Resu
         for key, values in keys.items():
             for change, value in values.items():
                 try:
-                    trials.append(_Trial(key, change, value, measure({key: value})))
+                    if changes_time(key):
+                        before, after = base, measure({key: value})
+                    else:
+                        before = real
+                        after = {name: _with_energy(run, key, value) for name, run in real.items()}
+                    trials.append(_Trial(key, change, value, before, after))
                 except NearmemError as error:
                     result.remarks.append(f"--sensitivity could not try {key} {change}: {error}")
             advance(1)
@@ -72,7 +79,23 @@ def add_sensitivity(result: Result, setup: Setup, repeat: Callable[[Setup], Resu
     for figure in (time, _ENERGY):
         for job, runs in jobs.items():
             if figure == time or all(run.energy_j for run in runs):
-                _Comparison(figure, job, runs, base, trials).report(result, setup.machine)
+                _Comparison(figure, job, runs, trials).report(result, setup.machine)
+
+
+def changes_time(key: str) -> bool:
+    """False for a price, and for a constant of energy or power."""
+    return not re.search(r"^energy\.|energy_factor$|_(w|pj_per_bit|usd)$", key)
+
+
+def _with_energy(run: Run, key: str, value: float) -> Run:
+    if not (run.ledger and run.time_s and run.energy_j):
+        return run
+    section, name = key.split(".")
+    ledger = replace(run.ledger, machine=run.ledger.machine.changed(section, **{name: value}))
+    before, after = (
+        sum(each.energy_parts_j(run.time_s * PS_PER_S).values()) for each in (run.ledger, ledger)
+    )
+    return replace(run, energy_j=run.energy_j * (after / before))
 
 
 def assumed_keys(machine: Machine) -> dict[str, dict[str, float]]:
@@ -90,29 +113,32 @@ def assumed_keys(machine: Machine) -> dict[str, dict[str, float]]:
                 kind = int if field.annotation is int else float
                 values = {
                     change: kind(min(max(value * factor, least), most))
-                    for change, factor in _FACTORS.items()
+                    for change, factor in FACTORS.items()
                 }
                 found[f"{name}.{key}"] = {c: each for c, each in values.items() if each != value}
     return {key: values for key, values in found.items() if values}
 
 
+def _value(run: Run, figure: str) -> float:
+    """A run that misses the target takes for ever."""
+    return {**run.metrics, "time_s": run.time_s, _ENERGY: run.energy_j}.get(figure) or math.inf
+
+
 class _Comparison:
     """One figure of the runs of one job, over all trials. Less is better.
 
-    A trial scales each run's own figure by as much as the key changes it in the model. The
-    unchanged machine therefore has the verdict's winner, whichever engine gave that.
+    A trial scales each run's own figure by as much as the key changes it in a short run of the
+    model. The unchanged machine therefore has the verdict's winner, whichever engine gave that.
     """
 
-    def __init__(
-        self, figure: str, job: str, runs: list[Run], base: Result, trials: list[_Trial]
-    ) -> None:
+    def __init__(self, figure: str, job: str, runs: list[Run], trials: list[_Trial]) -> None:
         self._figure, self._what = figure, _FIGURES[figure] + f" of {job}" * bool(job)
-        self._runs = {run.name: run for run in sorted(runs, key=self._value)}
+        self._runs = {run.name: run for run in sorted(runs, key=lambda run: _value(run, figure))}
         self._leader, *self._rivals = self._runs
-        self._real = {name: self._value(run) for name, run in self._runs.items()}
-        self._modelled = self._values(base)
-        used = {trial.key for trial in trials if self._values(trial.result) != self._modelled}
-        self._trials = [(each, self._scaled(each.result)) for each in trials if each.key in used]
+        self._real = {name: _value(run, figure) for name, run in self._runs.items()}
+        scaled = [(trial, self._scaled(trial)) for trial in trials]
+        used = {trial.key for trial, values in scaled if values != self._real}
+        self._trials = [(trial, values) for trial, values in scaled if trial.key in used]
         # The table is against the strongest rival, but one that ties would show little.
         beaten = [name for name in self._rivals if not self._ties(self._real, self._leader, name)]
         self._shown_rival = next(iter(beaten + self._rivals), "")
@@ -128,7 +154,7 @@ class _Comparison:
         for trial, values in self._trials:
             section, key = trial.key.split(".")
             blank = {"key": trial.key, "value": getattr(getattr(machine, section), key)}
-            row = rows.setdefault(trial.key, blank | dict.fromkeys(_FACTORS))
+            row = rows.setdefault(trial.key, blank | dict.fromkeys(FACTORS))
             row[trial.change] = self._words(self._gain(values, self._shown_rival))
             if (outcome := self._outcome(values)) != self._outcome(self._real):
                 row[trial.change] += f"; {outcome}"
@@ -137,22 +163,13 @@ class _Comparison:
             title = f"Sensitivity of the {self._what}: {self._leader} against {against}"
             result.tables[title] = list(rows.values())
 
-    def _value(self, run: Run) -> float:
-        """A run that misses the target takes for ever."""
-        figures = {**run.metrics, "time_s": run.time_s, _ENERGY: run.energy_j}
-        return figures.get(self._figure) or math.inf
-
-    def _values(self, result: Result) -> dict[str, float]:
-        return {name: self._value(result[name]) for name in self._runs}
-
-    def _scaled(self, result: Result) -> dict[str, float]:
-        def scaled(real: float, base: float, tried: float) -> float:
-            if tried == base:
-                return real
-            return tried * (real / base) if math.isfinite(real + base) else tried
-
-        values = self._values(result).items()
-        return {name: scaled(self._real[name], self._modelled[name], v) for name, v in values}
+    def _scaled(self, trial: _Trial) -> dict[str, float]:
+        # No key changes the values, so a target is reached after the same share of the time.
+        figure, found = "time_s" if self._figure == _TO_TARGET else self._figure, {}
+        for name, real in self._real.items():
+            before, after = (_value(each[name], figure) for each in (trial.before, trial.after))
+            found[name] = real if after == before else real * (after / before)
+        return found
 
     def _ties(self, values: Mapping[str, float], one: str, other: str) -> bool:
         error = margin(self._runs[one], self._runs[other])
@@ -208,11 +225,6 @@ class _Comparison:
             clauses = [f"{new} with {' or '.join(keys)}" for new, keys in changes.items()]
             rest = f"but {'; '.join(clauses)}" if clauses else "and no key changes that"
             yield f"On {self._what}, {outcome}, {rest}."
-        if (other := self._winner(self._modelled)) not in (None, self._leader):
-            yield (
-                f"By itself, the model that tried the keys would favour {other}, so only its "
-                "changes are applied to this result's figures."
-            )
 
     def _record(self) -> dict[str, Any]:
         gains, winner = {rival: self._gains(rival) for rival in self._rivals}, self._winner

@@ -1,10 +1,10 @@
 """What every experiment is told, besides its own job."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 from nearmem.host_driver import progress
 from nearmem.models import arguments
@@ -17,6 +17,7 @@ from nearmem.sims.native.options import NativeOptions
 if TYPE_CHECKING:
     from nearmem.sims.checkpoints.folder import Checkpoints
 
+T = TypeVar("T")
 ENGINES = ("rtl", "model", "board")
 LONG_RUN_S = 60
 _SEED = Kind("SEED", lambda _, value: arguments.seed(value), read_whole)
@@ -48,6 +49,11 @@ class Setup(Simulation):
     checkpoints: "Checkpoints | None" = None
     """Where runs keep checkpoints. A run goes on from one that it finds there."""
     native: NativeOptions = field(default_factory=NativeOptions)
+    kept: dict[str, Any] | None = None
+    """What a run keeps for its trials: the data that it read, and the design that it chose."""
+    trial_effort: int = 0
+    """Above 0, the run only shows what a key changes, and the start of the job is enough. This is
+    about how many look-ups of 256 B it may simulate, of which each update counts as one more."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,6 +72,19 @@ class Setup(Simulation):
     def verifies(self) -> bool:
         """Whether there are numbers from RTL to compare with the reference."""
         return self.verify and self.engine != "model"
+
+    def once(self, name: str, make: Callable[[], T]) -> T:
+        """What `make` gives, or what it gave in the run that this one repeats."""
+        if self.kept is None:
+            return make()
+        if name not in self.kept:
+            self.kept[name] = make()
+        return cast(T, self.kept[name])
+
+    def trial(self, machine: Machine, effort: int) -> "Setup":
+        """For a quick repeat of this run, on another machine."""
+        how: dict[str, Any] = {"engine": "model", "timing_only": True, "trial_effort": effort}
+        return Setup(machine=machine, seed=self.seed, kept=self.kept, **how)
 
     def with_ranks(self, ranks: int | None) -> Self:
         return replace(self, machine=self.machine.with_ranks(ranks))

@@ -16,7 +16,7 @@ _PARTS = {
     "DPUs": r"dpu\.|energy.dpu_",
     "pooling units": r"pool\.(?!ranks_per_unit)|energy.pool_|host.pack_ns",
     "PCIe links": r"dma\.|pcie\.|energy.pcie_",
-    "GPUs": r"device\.|energy.gpu_|(host|pool).price_usd|host.queue_op_ns",
+    "GPUs": r"device\.|energy.gpu_|(host|pool|cxl|card).price_usd|dram.gib_price|host.queue_op_ns",
 }
 _ON_DPUS = ("linear", "kernel", "upmem", "bench dpu")
 _DRAM_INSIDE = r"dram\.(bank|row_command|cl|cwl|t_(?!rfc|refi)|read_queue|write_buffer)"
@@ -63,7 +63,7 @@ def _rules(
         "PCIe links": command in ("demo", "bench pcie") or config.get("policy") or has_card,
         "GPUs": command == "demo" or config.get("policy"),
     }
-    if command in ("validate", "bench speed"):  # these run every block, on machines of their own
+    if command in ("validate", "bench speed", "plan"):  # these try machines of their own
         return
     if command == "export":
         if config["block"] == "card":
@@ -80,6 +80,7 @@ def _rules(
                 "a block's RTL depends on its own section alone",
             )
         return
+    yield "host.thread_price_usd", True, "only `nearmem plan` works out the host's price"
     for part, pattern in _PARTS.items():
         yield pattern, not present[part], f"this job has no {part}"
     yield r"card\.(?!enabled)", not machine.card.enabled, "card.enabled is off"

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,7 +21,7 @@ class Lookup(Learner):
     DIM = 32
     EPOCHS = 1
     RATE = 0.001
-    ASSUMED_STEP_US = 500
+    ASSUMED_STEP_US: ClassVar[float | None] = 500
     BATCH = 2048
     GENERATED_STEPS = 50
     _KEYS_PER_STEP = 2**16  # of one device, by default; large bags get a smaller batch
@@ -60,3 +61,12 @@ class Lookup(Learner):
         keys_per_sample = max(len(samples.take(np.arange(some)).keys) / max(some, 1), 1)
         fitting = max(self._KEYS_PER_STEP / keys_per_sample, 1)
         return min(self.BATCH, 1 << int(math.log2(fitting)))
+
+
+class TablesAlone(Lookup):
+    """The job of `nearmem pool --train`, on the devices. No time is assumed for a model, so they
+    only start their kernels, sum the bags and update the rows."""
+
+    name = "tables"
+    DIM = 64
+    ASSUMED_STEP_US = None

@@ -39,6 +39,8 @@ class CardConfig(Section):
     hop_pj_per_bit: float = outside_rtl(4.7, ge=0, le=1e9)
     """Crossing from the HBM to a unit. Assumed, so that a read takes the 7 pJ a bit that AMD gives
     for this memory."""
+    price_usd: float = outside_rtl(8000, ge=0, le=1e9)
+    """Price of the whole card. Assumed."""
 
     @model_validator(mode="after")
     def _check_rings(self) -> Self:

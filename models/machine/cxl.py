@@ -23,6 +23,8 @@ class CxlConfig(Section):
     """Channels of the host's own DRAM beside the expander. It has the standard of section dram."""
     host_ranks: int = Field(32, ge=0, le=MAX_RANKS)
     """Ranks on those channels. At 0 the host has no DRAM but the expander's."""
+    price_usd: float = Field(1000, ge=0, le=1e9)
+    """Price of the expander's controller and board, without its modules and units. Assumed."""
 
     @property
     def burst_ps(self) -> float:

@@ -71,6 +71,12 @@ class Machine(Section):
         """Whether the units' DRAM is behind a link, and the host has another of its own."""
         return self.card.enabled or (self.cxl.enabled and self.cxl.host_ranks > 0)
 
+    @property
+    def host_gib(self) -> float:
+        """The host's own memory. A plain one of unknown size counts as large as its DRAM."""
+        ranks = (self.cxl.enabled and self.cxl.host_ranks) or self.ranks
+        return self.host.memory_gib or ranks * self.dram.rank_gib
+
     def changed(self, section: str, **keys: object) -> Self:
         """This machine with other values in one section, which are not checked."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=keys)})
@@ -120,4 +126,4 @@ class Machine(Section):
         if not self.host.same_dram:
             return _SOCKET_GIB, "that one socket can take"
         ranks = (self.cxl.enabled and self.cxl.host_ranks) or self.ranks
-        return ranks * self.dram.rank_gib, f"that this host has in {ranks} rank{'s' * (ranks > 1)}"
+        return self.host_gib, f"that this host has in {ranks} rank{'s' * (ranks > 1)}"

@@ -28,6 +28,8 @@ class DramConfig(Section):
     rank_gib: float = Field(8, ge=1e-9, le=16384)
     """What a rank holds. Placement replicates tables only within it. Larger tables are still
     simulated, with the same timing, and the result says that they would not fit."""
+    gib_price_usd: float = Field(12, ge=0, le=1e9)
+    """Price of a module for each GiB, without pooling units. Assumed."""
     bank_groups: int = Field(8, ge=1, le=8)
     """Bank groups in a rank."""
     banks_per_group: int = Field(4, ge=1, le=8)

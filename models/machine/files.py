@@ -63,6 +63,11 @@ def presets() -> dict[str, str]:
     }
 
 
+def preset_keys(name: str) -> dict[str, object]:
+    """The keys that the preset names itself."""
+    return {each.key: each.value for each in _from_file(_preset(name))[-1].settings}
+
+
 def load_machine(
     source: MachineSource = None, settings: Settings = (), *, start: str = "default"
 ) -> Machine:

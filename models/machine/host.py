@@ -69,5 +69,8 @@ class HostConfig(Section):
     """Time for all threads to pass a barrier. Assumed: a tree of about ten transfers of a cache
     line between cores."""
     price_usd: float = Field(0, ge=0, le=1e9)
-    """Price of the box without its devices. At 0, throughput per dollar counts the devices
-    alone, as the Frugal paper does."""
+    """Price of the box with its memory, and without devices or pooling units. At 0, `plan` works
+    it out from the next key and dram.gib_price_usd, and `embed` counts only what is added to the
+    box, as the Frugal paper does."""
+    thread_price_usd: float = Field(250, gt=0, le=1e9)
+    """Price of the CPU, the board and the case, for each thread. Assumed."""

@@ -122,7 +122,9 @@ def run_demo(setup: Setup) -> Result:
     runs, configs, shared = [], {}, setup.config()
     for number, (name, job) in enumerate(JOBS.items(), 1):
         with progress.task(f"{number} of {len(JOBS)}: {job.title}"):
-            own = job.run(replace(setup, checkpoints=None))
+            kept = None if setup.kept is None else setup.kept.setdefault(name, {})
+            effort = setup.trial_effort // len(JOBS)
+            own = job.run(replace(setup, checkpoints=None, kept=kept, trial_effort=effort))
         runs += [replace(run, name=f"{name}/{run.name}", tables={}) for run in own]
         configs[name] = {key: value for key, value in own.config.items() if key not in shared}
     result = Result(command="demo", config=setup.config(**configs), runs=runs)

@@ -69,7 +69,7 @@ def section(document: Mapping[str, Any]) -> Section:
         opening([document["config"]]),
         document.get("verdict", ""),
         document.get("remarks", []),
-        list(_parts(document)),
+        [_plan(document)] if document["command"] == "plan" else list(_parts(document)),
         [*_whole_profiles(runs), *folded, *settings],
     )
 
@@ -86,6 +86,22 @@ def _parts(document: Mapping[str, Any]) -> Iterator[Part]:
         drawn += [plot for run in runs for plot in activity_plots(run.get("tables", {}))]
         details = list(tables.details({"runs": runs, "tables": shared}, _PROFILE_ROWS))
         yield Part(job, drawn, tables.summary(runs), list(tables.remarks(runs)), details)
+
+
+def _plan(document: Mapping[str, Any]) -> Part:
+    runs, speed, value = document["runs"], "samples_per_s", "samples_per_s_per_dollar"
+    keys = "price_usd", speed, f"least_{speed}", f"most_{speed}"
+    fitting = {run["name"]: run["metrics"] for run in runs if not run.get("not_run")}
+    points: dict[str, Any] = {name: [each[key] for key in keys] for name, each in fitting.items()}
+    drawn = []
+    if fitting:
+        title = "Speed against price, with the range of the assumed rates"
+        drawn.append(plots.labelled_points(title, "price_usd", speed, points))
+        for title, key in ("Speed for each dollar", value), ("Energy of a sample", "sample_j"):
+            bars = {name: {"lookup": each[key]} for name, each in fitting.items()}
+            drawn.append(plots.stacked_bars(title, key, bars, legend=False))
+    options, *others = (tables.from_records(*each) for each in document["tables"].items())
+    return Part("", drawn, options, list(tables.remarks(runs)), others if fitting else [])
 
 
 def _whole_profiles(runs: Sequence[RunJson]) -> Iterator[TextTable]:

@@ -97,6 +97,34 @@ def curves(title: str, x_key: str, y_key: str, series: Curves, *, grid: bool = F
     return _plot(title, draw)
 
 
+def labelled_points(
+    title: str, x_key: str, y_key: str, points: Mapping[str, tuple[float, float, float, float]]
+) -> Plot:
+    """A point has an x, a y, and the least and the most that y could be. A dashed line from the
+    origin goes through the first, so that the points below it have less y for their x."""
+
+    def draw(axes: Axes) -> None:
+        drawn: dict[str, Any] = {}
+        for index, (name, (x, y, least, most)) in enumerate(points.items()):
+            style: dict[str, Any] = {"marker": _MARKERS[index % len(_MARKERS)], "linestyle": ""}
+            style["color"] = SERIES[index % len(SERIES)]
+            axes.errorbar(x, y, [[y - least], [most - y]], capsize=2, linewidth=1, **style)
+            (drawn[name],) = axes.plot(x, y, **style)
+        xs, ys, _, tops = zip(*points.values(), strict=True)
+        right = 1.08 * max(xs)
+        (drawn[f"as good a buy as\n{next(iter(points))}"],) = axes.plot(
+            [0, right], [0, right * ys[0] / xs[0]], "--", color="#888", linewidth=0.8, zorder=1
+        )
+        axes.set(xlim=(0, right), ylim=(0, 1.08 * max(tops)))
+        _name_axis(axes.xaxis, x_key)
+        _name_axis(axes.yaxis, y_key)
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+        axes.grid()
+        _legend(axes, drawn)
+
+    return _plot(title, draw)
+
+
 def stacked_bars(
     title: str,
     key: str,
@@ -252,6 +280,8 @@ def _spans_widely(values: Sequence[float], span: float = _LOG_SCALE_SPAN) -> boo
 
 def _name_axis(axis: Axis, key: str) -> None:
     def tick(value: float, _: int) -> str:
+        if key == "price_usd":
+            return quantity(key, value)
         if value and (unit_of(key) or abs(value) >= 10_000):
             return scaled(value, unit_of(key))
         return f"{100 * value:g}%" if key.endswith("_share") else f"{value:g}"

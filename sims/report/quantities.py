@@ -17,6 +17,8 @@ _UNITS = {
 _LABELS = {
     "time_s": "simulated time",
     "link_bytes": "bytes on the link",
+    "price_usd": "price",
+    "sample_j": "energy/sample",
     "wall_s": "wall time",
     "rtl_cycles": "RTL cycles",
     "auc": "AUC",
@@ -79,6 +81,8 @@ def quantity(key: str, value: Any) -> str:
         return printable(str(value))
     if unit := unit_of(key):
         return scaled(value, unit)
+    if key == "price_usd":
+        return f"${value:,.0f}"
     if key.endswith(("_share", "_hit_rate")):
         return f"{value:.1%}"
     if isinstance(value, int):

@@ -9,6 +9,8 @@ from nearmem.sims.report import profiles
 from nearmem.sims.report.quantities import MISSING, label, quantity, scaled
 
 RunJson = Mapping[str, Any]
+OPTIONS, COMMANDS = "Options", "The same runs in RTL"
+"""The titles of a plan's tables."""
 _MOST_COLUMNS = 7
 _NOT_RUN = "not run"
 

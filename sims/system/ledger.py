@@ -115,6 +115,7 @@ class Ledger:
             "time_s": time_ps / PS_PER_S,
             "busy_s": dict(sorted(busy_s.items(), key=lambda each: -each[1])),
             "energy_parts_j": self.energy_parts_j(time_ps),
+            "ledger": self,
             "metrics": {"bound_s": max(busy_s.values(), default=0), **metrics},
         }
 

@@ -21,6 +21,7 @@ _HOMES = {
     "train_embeddings": "nearmem.embeddings",
     "embedding_bag": "nearmem.bags",
     "compare_pooling": "nearmem.sims.experiments.pool.run",
+    "plan": "nearmem.sims.experiments.plan.run",
     "allocate_dpus": "nearmem.blocks",
     "allocate_pool": "nearmem.blocks",
     "allocate_dma": "nearmem.blocks",
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from nearmem.models.machine import Machine as Machine
     from nearmem.models.machine import load_machine as load_machine
     from nearmem.models.optimizers import Optimizer as Optimizer
+    from nearmem.sims.experiments.plan.run import plan as plan
     from nearmem.sims.experiments.pool.run import compare_pooling as compare_pooling
     from nearmem.sims.fpga.export import export as export
     from nearmem.sims.fpga.synthesis import synthesize as synthesize

@@ -2,8 +2,10 @@ import pytest
 
 from nearmem.models.errors import InputError
 from nearmem.models.machine import load_machine
+from nearmem.sims import sensitivity
+from nearmem.sims.experiments.pool.run import PoolJob, run_pool
 from nearmem.sims.result import Result, Run
-from nearmem.sims.sensitivity import add_sensitivity, assumed_keys
+from nearmem.sims.sensitivity import add_sensitivity, assumed_keys, changes_time
 from nearmem.sims.setup import Setup
 
 
@@ -53,7 +55,6 @@ def test_the_trials_start_from_the_verdicts_figures_where_the_model_has_another_
     assert found["winner"] == "old"
     assert found["gains"] == {"new": {"unchanged": 1.5, "least": 0.75, "most": 3}}
     assert "old wins, but new wins with pcie.doorbell_ns halved." in result.verdict
-    assert "the model that tried the keys would favour new" in result.verdict
 
 
 def test_a_lead_within_the_error_makes_no_winner():
@@ -127,3 +128,39 @@ def test_a_real_comparison_keeps_its_figures_and_its_winner(cli):
     assert found["gains"][other["name"]]["unchanged"] == gain
     trials = {trial["key"] for trial in found["trials"]}
     assert "host.reaction_ns" in trials and "pcie.doorbell_ns" not in trials
+
+
+def test_a_constant_of_energy_is_tried_without_a_run_and_gives_what_a_run_would(cli):
+    job = [
+        "pool",
+        "zipf:bags=8,bag=20",
+        "--placement",
+        "row",
+        "--engine",
+        "model",
+        "--json",
+        "--machine",
+        "u280",
+    ]
+    _, energy = cli(*job, "--sensitivity").json["sensitivity"]
+    trials = [each for each in energy["trials"] if not changes_time(each["key"])]
+    assert {"card.standby_w", "energy.host_thread_w"} <= {each["key"] for each in trials}
+    for trial in trials[::3]:
+        runs = cli(*job, "--set", f"{trial['key']}={trial['value']}").json["runs"]
+        assert trial["runs"] == pytest.approx({run["name"]: run["energy_j"] for run in runs})
+
+
+def test_a_long_trace_is_read_once_and_only_its_start_is_repeated(monkeypatch):
+    monkeypatch.setattr(sensitivity, "_EFFORT", 1)
+    looked_up, setup = [], Setup(engine="model", timing_only=True, kept={})
+    sources = ["zipf:alpha=0,bags=64,bag=10"]
+
+    def repeat(setup):
+        source = sources.pop() if sources else "gone.npz"
+        result = run_pool(source, PoolJob(batch=4, placement="table"), setup)
+        looked_up.append(result["host"].counters["lookups"])
+        return result
+
+    add_sensitivity(result := repeat(setup), setup, repeat)
+    assert (looked_up[0], set(looked_up[1:])) == (640, {10}) and len(looked_up) < 30
+    assert result.sensitivity[0]["trials"]

@@ -1,7 +1,6 @@
-"""A device's compute time, and what a box of devices costs."""
+"""A device's compute time."""
 
 from nearmem.models.learners.base import Batch, Parameters
-from nearmem.models.machine import Machine
 from nearmem.models.machine.device import DeviceConfig
 from nearmem.models.units import PS_PER_US, picoseconds
 
@@ -23,9 +22,3 @@ def compute_ps(device: DeviceConfig, model: Parameters, batch: Batch, *, pools: 
 
 def memory_ps(device: DeviceConfig, size_bytes: int) -> int:
     return picoseconds(size_bytes / device.memory_gb_per_s / 1e9)
-
-
-def box_price_usd(machine: Machine, devices: int, *, has_units: bool) -> float:
-    units = has_units * machine.dram.units(machine.ranks, machine.pool.ranks_per_unit)
-    parts_usd = devices * machine.device.price_usd + units * machine.pool.price_usd
-    return machine.host.price_usd + parts_usd

@@ -1,7 +1,8 @@
 """Embedding training over PCIe: one run for each policy and each kind of host memory."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from nearmem.sims.experiments.embed import arrays, summary
 from nearmem.sims.experiments.embed.data import (
     build_learner,
     job_data,
+    keys_per_step,
     require_window_memory,
 )
 from nearmem.sims.experiments.embed.settings import (
@@ -41,12 +43,13 @@ from nearmem.sims.experiments.pool.memories import memory_remarks
 from nearmem.sims.experiments.pool.summary import capacity_note
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Stopwatch
-from nearmem.sims.system.memory.warm import warm_rows
+from nearmem.sims.system.memory.warm import stored_warm_rows, warm_rows
 
 # Rough costs of simulating, for the notice before a long run.
 _WALL_S_PER_STEP = 0.003
 _WALL_S_PER_KEY = 5e-7
 _WALL_S_PER_LINK_BYTE = 2e-8
+_DEVICE_EFFORT = 6000  # a device's empty step takes as long to simulate as so many look-ups
 # Far from the run's own steps: a short run must not find its very keys preloaded.
 _PROFILED_STEPS = range(2**30, 2**30 + 32)
 
@@ -60,8 +63,11 @@ def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None
     ranks = machine.ranks
     sizes = {name: getattr(settings, name) for name in ("devices", "batch", "dim", "steps", "rate")}
     options = Options(**sizes, seed=setup.seed, is_adaptive=optimizer.state_size(1) > 0)
-    new_learner = partial(build_learner, learner_class(settings.learner, data), data, test, options)
-    learner = new_learner()
+    build = partial(build_learner, learner_class(settings.learner, data), data, test)
+    learner = setup.once("learner", partial(build, options))
+    if effort := setup.trial_effort / len(made):
+        options = setup.once("trial", partial(_shortened, options, learner, effort))
+        learner = setup.once("trial's learner", partial(build, options))
     require_window_memory(learner, settings.tuning, values=not setup.timing_only)
     training = Training(learner, machine, optimizer, settings.tuning, values=not setup.timing_only)
     stores = Stores(training, setup, learner.batches(0), partial(_profile, learner))
@@ -93,7 +99,7 @@ def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None
             identity = shared | {"host_memory": memory}
             checkpoint = checkpoints.open(variant.name, identity, settings, code)
         # A user's learner may keep state, which must not carry over from one run to the next.
-        own = learner if type(learner) in LEARNERS.values() else new_learner()
+        own = learner if type(learner) in LEARNERS.values() else build(options)
         runs.append(_run(stores, variant, own, data, checkpoint, remarks))
 
     described = {"description": getattr(data, "description", None)}
@@ -124,6 +130,14 @@ def run_embed(data: Any, settings: EmbedSettings, setup: Setup, test: Any = None
         remarks=list(dict.fromkeys(remarks)),
         tables={"Each step": summary.per_step(runs, learner.steps)},
     )
+
+
+def _shortened(options: Options, learner: Learner, effort: float) -> Options:
+    """Fewer steps for a trial, and smaller ones only where two would be too much."""
+    step_effort = max(2 * keys_per_step(learner) * max(learner.dim / 64, 1), 1)
+    steps = max(int(effort / (step_effort + _DEVICE_EFFORT * learner.devices)), 2)
+    batch = math.ceil(learner.batch * effort / (2 * step_effort))
+    return replace(options, steps=min(steps, learner.steps), batch=min(batch, learner.batch))
 
 
 def _misfits(stores: Stores, made: Sequence[Variant]) -> dict[Variant, str]:
@@ -171,13 +185,23 @@ def _run(
 def _warm_cache(
     stores: Stores, simulated: Simulated, learner: Learner, data: Any, first_step: int
 ) -> None:
-    """A CPU that pools a generator's look-ups has long been doing so."""
-    if simulated.variant.memory != "cpu" or not isinstance(data, TraceGenerator):
+    """A CPU that pools a generator's look-ups, or a part of a trace, has long been doing so."""
+    if simulated.variant.memory != "cpu":
         return
-    if tuple(table.rows for table in learner.tables) == data.rows:  # an own learner's may differ
-        steps, shapes = range(first_step, learner.steps), [each.shape for each in stores.demands]
-        batches = (data.batch(step, learner.samples_per_step) for step in steps)
-        rows = warm_rows(data, batches, shapes, stores.setup.machine.host.cache_mb)
+    steps, size, rows = range(first_step, learner.steps), learner.samples_per_step, {}
+    cache = [each.shape for each in stores.demands], stores.setup.machine.host.cache_mb
+    # An own learner's tables may differ from the generator's.
+    if isinstance(data, TraceGenerator) and tuple(t.rows for t in learner.tables) == data.rows:
+        rows = warm_rows(data, (data.batch(step, size) for step in steps), *cache)
+    elif (
+        isinstance(data, Trace)
+        and type(learner) in LEARNERS.values()
+        and steps.stop * size < len(data)
+    ):
+        rows = stored_warm_rows(
+            data.between(first_step * size, len(data)), len(steps) * size, *cache
+        )
+    if rows:
         simulated.system.cpu.preload(rows, updated=True)
 
 

@@ -84,7 +84,8 @@ class Stores:
 
     @cached_property
     def layouts(self) -> list[Layout]:
-        return place(self.demands, self.setup.machine, self.setup.machine.units)
+        machine = self.setup.machine
+        return self.setup.once("layouts", lambda: place(self.demands, machine, machine.units))
 
     @cached_property
     def table_bytes(self) -> int:
@@ -129,7 +130,8 @@ class Stores:
 
     @cached_property
     def _by_row(self) -> Placement:
-        return place_rows(self.training, self.batches, self.profile)
+        placed = partial(place_rows, self.training, self.batches, self.profile)
+        return self.setup.once("placement", placed)
 
     def _pooled_store(
         self, stack: ExitStack, system: System, host: Host, variant: Variant, training: Training

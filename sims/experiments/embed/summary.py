@@ -7,7 +7,7 @@ from typing import Any
 from nearmem.host_driver.embedding.host import CALLS, COMPUTE, POOL, Host
 from nearmem.host_driver.embedding.store import Tuning
 from nearmem.models.machine import Machine
-from nearmem.models.timing.dma.device import box_price_usd
+from nearmem.models.machine.prices import added_usd
 from nearmem.models.units import seconds
 from nearmem.sims.experiments.embed.settings import EmbedSettings, Variant
 from nearmem.sims.experiments.embed.stores import Simulated, parts_of
@@ -120,7 +120,7 @@ def describe(simulated: Simulated, setup: Setup, samples: int) -> Run:
     run.counters = sizes | run.counters | asdict(host.traffic)
     run.metrics = rates(seconds(host.time_ps), trainer.step, samples) | run.metrics
     exposed_ps, host_ps = host.time_ps - host.phases_ps[COMPUTE], host.host_share_ps.total()
-    price_usd = box_price_usd(
+    price_usd = setup.machine.host.price_usd + added_usd(
         setup.machine, model.devices, has_units=simulated.variant.memory == "pool"
     )
     run.metrics |= {

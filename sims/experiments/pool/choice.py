@@ -8,9 +8,11 @@ from nearmem.host_driver.data.types import Trace
 from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Layout
 from nearmem.host_driver.pooling.placement import fits, place, ranked
+from nearmem.models.machine import Machine
 from nearmem.models.tables import Ints
 from nearmem.sims.experiments.pool.design import NAME, Design, run_design
 from nearmem.sims.experiments.pool.settings import PoolJob
+from nearmem.sims.experiments.pool.workload import Workload
 from nearmem.sims.result import Run
 from nearmem.sims.setup import Setup
 
@@ -39,12 +41,25 @@ class Runs:
 
     job: PoolJob
     setup: Setup
+    trace: Trace
     demands: Sequence[Demand]
     warm_rows: Mapping[int, Ints]
     _trials: dict[tuple[int, Design | None], tuple[Run, list[str]]] = field(default_factory=dict)
 
-    def run(self, trace: Trace, design: Design | None) -> tuple[Run, list[str]]:
+    @classmethod
+    def of(cls, workload: Workload, job: PoolJob, setup: Setup) -> "Runs":
+        trace, machine = workload.timed(job), setup.machine
+        job.check(trace, setup)
+        warm = workload.warm_rows(job, machine.host.cache_mb)
+        return cls(job, setup, trace, job.demands(trace, machine), warm)
+
+    def on(self, machine: Machine) -> "Runs":
+        """The same job on a machine with other rates."""
+        return replace(self, setup=replace(self.setup, machine=machine), _trials={})
+
+    def run(self, design: Design | None) -> tuple[Run, list[str]]:
         """With the engine's remarks. A run that a trial has already made is not made again."""
+        trace = self.trace
         is_trial = self.setup.engine == "model" and (self.setup.timing_only or not design)
         if is_trial and (made := self._trials.get((len(trace), design))):
             return made
@@ -70,10 +85,10 @@ def measure_s(run: Run, job: PoolJob) -> float:
     return (run.metrics["p99_s"] if job.qps else run.time_s) or 0
 
 
-def choose(trace: Trace, runs: Runs, layouts: Sequence[Layout]) -> Choice:
+def choose(runs: Runs, layouts: Sequence[Layout]) -> Choice:
     """`layouts` are those that the estimate gives for the job's placement. The choice is the same
     under either simulated engine. A board and a waveform need the units, so they get them."""
-    setup, demands, machine = runs.setup, runs.demands, runs.setup.machine
+    trace, setup, demands, machine = runs.trace, runs.setup, runs.demands, runs.setup.machine
     best = Design(tuple(layouts), runs.job.placement == "hybrid")
     if runs.job.placement != "auto" or setup.engine == "board" or setup.native.waves:
         return Choice(best, layouts)

@@ -1,20 +1,15 @@
 """One trace, pooled on the host and near memory."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from nearmem.host_driver import progress
 from nearmem.host_driver.data import (
     ReadOptions,
-    TraceGenerator,
-    is_generator,
-    parse_generator,
-    read_trace,
 )
 from nearmem.host_driver.data.limits import size_text
 from nearmem.host_driver.data.types import Trace
@@ -35,14 +30,12 @@ from nearmem.sims.experiments.pool.summary import (
     verdict,
 )
 from nearmem.sims.experiments.pool.verify import KEPT_BYTES, Outputs, Reference, trained_rows
+from nearmem.sims.experiments.pool.workload import TraceSource, Workload
 from nearmem.sims.result import Result, Run
 from nearmem.sims.setup import Setup, Simulation
-from nearmem.sims.system.memory.warm import warm_rows
 from nearmem.sims.unused_keys import name_unused_keys
 
 __all__ = ["PoolJob", "compare_pooling", "run_pool"]
-
-TraceSource = Trace | TraceGenerator | str | os.PathLike[str] | Mapping[str, ArrayLike] | ArrayLike
 
 
 @dataclass(frozen=True)
@@ -73,25 +66,27 @@ def run_pool(
 ) -> Result:
     given, setup = setup, setup.with_ranks(job.ranks)
     machine = setup.machine
-    drawn = parse_generator(str(source), setup.seed) if is_generator(source) else source
-    generator = drawn if isinstance(drawn, TraceGenerator) else None
-    trace = generator.trace() if generator else read_trace(cast(Any, source), reading)
-    job.check(trace, setup)
-    demands = job.demands(trace, machine)
-    layouts = place(demands, machine, machine.units, job.placement)
-    setup.announce(NAME, rtl_estimate_s(demands, layouts, machine))
-
-    shapes = job.shapes(trace)
-    warm = warm_rows(generator, [trace], shapes, machine.host.cache_mb) if generator else {}
-    runs = Runs(job, setup, demands, warm)
-    design, on_units, trial_speedup = choose(trace, runs, layouts)
-    near, doubts = runs.run(trace, design)
-    host, _ = runs.run(trace, None)
+    workload = setup.once("workload", lambda: Workload.read(source, reading, setup.seed))
+    if setup.trial_effort:
+        short = workload.shortened(job, setup.trial_effort / 2)
+        runs = setup.once("pool trial", lambda: Runs.of(workload, short, setup)).on(machine)
+    else:
+        runs = Runs.of(workload, job, setup)
+    trace, demands = runs.trace, runs.demands
+    layouts = setup.once("layouts", lambda: place(demands, machine, machine.units, job.placement))
+    if setup.engine == "rtl":
+        setup.announce(NAME, rtl_estimate_s(demands, layouts, machine))
+    design, on_units, trial_speedup = setup.once("design", lambda: choose(runs, layouts))
+    (near, doubts), (host, _) = runs.run(design), runs.run(None)
+    if setup.trial_effort:
+        return Result(command="pool", config=given.config(), runs=[host, near])
     if not setup.timing_only:
         _add_host_values(host, near, trace, job, setup, demands, design)
     speedup = measure_s(host, job) / ours_s if (ours_s := measure_s(near, job)) else 1.0
     filled = sum(np.count_nonzero(np.diff(bags.offsets)) for bags in trace.tables)
     has_break_even = not job.qps and job.placement != "hybrid" and all(e.units for e in on_units)
+    for run in () if job.qps else (host, near):
+        run.metrics["samples_per_s"] = len(trace) / run.time_s if run.time_s else None
     near.metrics |= {
         "speedup": speedup,
         "mean_bag": sum(len(bags.indices) for bags in trace.tables) / int(filled),
@@ -118,7 +113,7 @@ def run_pool(
             *(() if job.placement == "hybrid" else overflow_remark(layouts, machine)),
             *memory_remarks(design.layouts, machine, gain_s),
             *remarks(job, demands, arrivals),
-            *([] if generator else cold_start(host, machine)),
+            *([] if workload.generator or runs.warm_rows else cold_start(host, machine)),
             *doubts,
         ],
     )

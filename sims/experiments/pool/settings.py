@@ -46,6 +46,9 @@ class PoolJob(Checked):
     batch: int | None = setting(
         None, whole("B"), "bags of each table that go together", f"a recorded model's, or {BATCH}"
     )
+    samples: int | None = setting(
+        None, whole("N"), "time only the first N samples; the others warm the CPU's cache", "all"
+    )
     train: bool = setting(False, SWITCH, "update the rows after each batch")
     rate: float = setting(0.01, number("RATE", above=0, most=1e6), "the learning rate in training")
     optimizer: OptimizerChoice = setting("sgd", name_or_file(OPTIMIZERS), "the rule in training")

@@ -1,9 +1,10 @@
-"""Which rows a run finds in a cache that has long served the same generator.
+"""Which rows a run finds in a cache that has long served the same generator or trace.
 
 This is Che's approximation of LRU (Che, Tung and Wang, IEEE JSAC, 2002): a line stays for a
 fixed time after its last use, and that time is the one in which enough distinct lines are used to
 fill the cache. Time is counted in samples. When the run begins, the time since a row's last use is
-exponential, with the rate at which the generator draws that row.
+exponential, with the rate at which the generator draws that row. In a stored trace, the samples
+that follow the run stand in for those before it.
 """
 
 import math
@@ -14,13 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearmem.host_driver.data.generators import TraceGenerator
-from nearmem.host_driver.data.types import Trace
+from nearmem.host_driver.data.types import Bags, Trace
 from nearmem.host_driver.data.zipf import permute, scatter
 from nearmem.host_driver.pooling.layout import Shape
 from nearmem.models.machine.dram import BURST_BYTES
 from nearmem.models.tables import Ints, distinct
 
 _FOR_EVER = 2.0**60  # samples
+_MOST_LOOKUPS = 1 << 23  # of a stored trace, that are searched for its rows
 _SURELY = 30  # a row that is expected so often within a stay is never absent
 
 
@@ -70,6 +72,37 @@ def warm_rows(
         if (stay := stay - len(batch)) <= 0:
             break
     return {table: distinct(np.concatenate(parts)) for table, parts in enumerate(found)}
+
+
+def stored_warm_rows(
+    trace: Trace, samples: int, shapes: Sequence[Shape], cache_mb: float
+) -> dict[int, Ints]:
+    """The same for a run of a trace's first `samples`. Nothing is known if that is all of it."""
+    if samples >= len(trace):
+        return {}
+    lookups = sum(len(bags.indices) for bags in trace.tables)
+    end = samples + math.ceil(_MOST_LOOKUPS * len(trace) / max(lookups, 1))
+    others = [_first_uses(bags.between(samples, end)) for bags in trace.tables]
+    used_bytes = np.zeros(min(end, len(trace)) - samples)
+    for (_, ages), shape in zip(others, shapes, strict=True):
+        size = BURST_BYTES * shape.row_bursts + shape.state_bytes
+        used_bytes += size * np.bincount(ages, minlength=len(used_bytes))
+    cache_bytes = cache_mb * 2**20
+    stay = float(np.searchsorted(used_bytes.cumsum(), cache_bytes))
+    if used_bytes.sum() < cache_bytes:  # it goes on filling at the same rate
+        stay = len(used_bytes) * cache_bytes / max(used_bytes.sum(), 1)
+    found = {}
+    for table, (bags, (earlier, ages)) in enumerate(zip(trace.tables, others, strict=True)):
+        rows, places = _first_uses(bags.between(0, samples))
+        rows, own, theirs = np.intersect1d(rows, earlier, assume_unique=True, return_indices=True)
+        found[table] = rows[places[own] + ages[theirs] < stay]
+    return found
+
+
+def _first_uses(bags: Bags) -> tuple[Ints, Ints]:
+    """The distinct rows, and for each the first bag that has it."""
+    rows, places = np.unique(bags.indices, return_index=True)
+    return rows, np.searchsorted(bags.offsets, places, side="right") - 1
 
 
 def _sharing_lines(rows: Ints, shape: Shape) -> tuple[NDArray[np.int64], Ints]:

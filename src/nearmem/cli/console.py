@@ -108,7 +108,9 @@ def show_table(table: tables.TextTable) -> None:
 def show_text(text: str, *, then_gap: bool = False) -> None:
     console = stdout()
     for line in printable(text).splitlines():
-        console.print(textwrap.fill(line, min(console.width, 100)), soft_wrap=True)
+        is_command = line.startswith("  nearmem ")  # which must survive being copied
+        text = line if is_command else textwrap.fill(line, min(console.width, 100))
+        console.print(text, soft_wrap=True)
     if then_gap:
         console.print()
 

@@ -6,6 +6,7 @@ nearmem embed zipf:alpha=0.9,rows=1e7 --policy bounce,frugal,prefetch --devices 
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
+from functools import partial
 
 from nearmem.cli.flags import add_flags
 from nearmem.cli.reading import add_reading_arguments
@@ -42,7 +43,8 @@ def simulate(args: Namespace, setup: Setup) -> Result:
     learner, reading = learner_class(args.learner, args.data), built(ReadOptions, args)
     policies, tuning = policy_classes(args.policies), built(Tuning, args)
     settings = built(EmbedSettings, args, learner=learner, policies=policies, tuning=tuning)
-    data, test = read_for(learner, args.data, args.test, reading, setup.seed)
+    read = partial(read_for, learner, args.data, args.test, reading, setup.seed)
+    data, test = setup.once("data", read)
     result = run_embed(data, settings, setup, test)
     result.config |= {"data": args.data, "test": args.test, "reading": asdict(reading)}
     result.config |= {"learner": args.learner or learner.name, "policy": args.policies}

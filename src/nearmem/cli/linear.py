@@ -41,7 +41,7 @@ def simulate(args: Namespace, setup: Setup) -> Result:
     settings, options = built(Settings, args), built(ReadOptions, args)
     train, test = args.train, None
     if not data.is_generator(train):
-        train, test = data.read_labelled(train, args.test, options)
+        train, test = setup.once("data", lambda: data.read_labelled(args.train, args.test, options))
     elif args.test:
         raise InputError("a generator makes its own test samples, so --test has no use")
     result = train_linear(train, test, args.algo, settings, setup, scheduler=args.scheduler)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # A command's module is imported only when it is chosen, so that --help is quick.
 COMMANDS = {
     "demo": "all three blocks and both schedulers, on built-in data",
+    "plan": "what to buy for a trace: units, an expander, a card or GPUs",
     "linear": "train logistic regression or an SVM on DPUs",
     "pool": "pool a trace's embedding rows on the host, and near memory",
     "embed": "train embeddings over PCIe, under Frugal and its baselines",

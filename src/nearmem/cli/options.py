@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ArgumentGroup
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from nearmem.cli.flags import add_flag, add_flags, reader
@@ -81,12 +82,13 @@ def setup_from(args: Namespace) -> Setup:
         if getattr(args, flag) and args.out is None:
             raise InputError(f"--{flag} needs --out DIR")
     native = NativeOptions(waves=args.waves and Waves(args.out / "waves.vcd", *args.waves))
+    setup = partial(built, Setup, args, native=native, kept={} if args.sensitivity else None)
     if not args.out:
-        return built(Setup, args, machine=machine_from(args), native=native)
+        return setup(machine=machine_from(args))
     from nearmem.sims.checkpoints.folder import Checkpoints  # a run without --out starts sooner
 
     checkpoints = Checkpoints(args.out, args.machine, args.set)
-    return built(Setup, args, machine=checkpoints.machine, checkpoints=checkpoints, native=native)
+    return setup(machine=checkpoints.machine, checkpoints=checkpoints)
 
 
 def _window(text: str) -> list[int]:

@@ -15,19 +15,18 @@ from nearmem.sims.experiments.pool.settings import PoolJob
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
 
+TRACES = (
+    "a log with columns of ids, indices with offsets (.npz, .pt, safetensors), "
+    "or a generator: zipf:… or mlperf:…"
+)
 METRICS = (
-    *("bound_s", "p50_s", "p99_s", "max_qps", "fetched_bytes", "used_bytes"),
+    *("bound_s", "samples_per_s", "p50_s", "p99_s", "max_qps", "fetched_bytes", "used_bytes"),
     *("cache_hit_rate", "host_share", "imbalance"),
 )
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "trace",
-        metavar="TRACE",
-        help="a log with columns of ids, indices with offsets (.npz, .pt, safetensors), "
-        "or a generator: zipf:… or mlperf:…",
-    )
+    parser.add_argument("trace", metavar="TRACE", help=TRACES)
     add_flags(parser, PoolJob)
     add_reading_arguments(parser)
 
