@@ -32,6 +32,9 @@ class Work:
     counted_keys: int = 0
     sorted_keys: int = 0
     queue_operations: int = 0
+    pooled_bags: int = 0
+    pooled_bytes: int = 0
+    """The bags that it pools, and their sums."""
     stored_bytes: int = 0
     """Commands that it writes out."""
     joined_bytes: int = 0

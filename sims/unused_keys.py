@@ -20,6 +20,7 @@ _PARTS = {
 }
 _ON_DPUS = ("linear", "kernel", "upmem", "bench dpu")
 _DRAM_INSIDE = r"dram\.(bank|row_command|cl|cwl|t_(?!rfc|refi)|read_queue|write_buffer)"
+_LOOKUPS = "host.(core_gb|core_held|held_|lookup_ns|row_miss_ns|bag_ns|sum_128b_ns|tlb_|walk_)"
 _MOST_NAMED = 4
 
 
@@ -89,19 +90,24 @@ def _rules(
     yield "energy.pool_hop", has_card, "card.hop_pj_per_bit takes its place"
     engine = r"dma\.(?!clock_mhz|data_bits)|pcie\.(?!generation|lanes|max_|latency|doorbell)"
     yield engine, has_card, "the card's DMA engine is modelled by its rate and its round trips"
-    training = "host.(core_cache_kib|(dense_value|sparse_value|sample|barrier)_ns)"
+    host, ranks = machine.host, config.get("ranks")
+    training = "host.(dense_value|sparse_value|sample|barrier)_ns"
     yield training, command not in ("demo", "linear"), "this job trains no linear model"
+    uses_core = command in ("demo", "linear") or host.core_gb_per_s
+    yield "host.core_cache_kib", not uses_core, "host.core_gb_per_s is 0"
     uses_dram = command not in _ON_DPUS or (command == "linear" and machine.host.same_dram)
     yield _DRAM_INSIDE, not uses_dram, "the DPUs have banks of their own, in the section dpu"
-    yield "host.(count|sort)_ns", command in _ON_DPUS, "this job has no embedding rows"
+    yield f"{_LOOKUPS}|host.(count|sort)_ns", command in _ON_DPUS, "this job has no embedding rows"
     is_plain = memories in ("plain", ["plain"])
-    yield "host.(cache_mb|sort_ns)", is_plain, "nothing is pooled in host memory"
+    yield f"{_LOOKUPS}|host.(cache_mb|sort_ns)", is_plain, "nothing is pooled in host memory"
     yield _DRAM_INSIDE, is_plain and not machine.host.same_dram, "host.same_dram is off"
     yield "host.(sort|apply_128b)_ns", config.get("train") is False, "this job updates no rows"
     yield "energy", command == "bench pcie", "this job counts no energy"
     is_other_link = config.get("link", machine.pcie.name) != machine.pcie.name
     yield "pcie.(generation|lanes)", is_other_link, "--link replaces the machine's link"
-    host, ranks = machine.host, config.get("ranks")
+    yield "host.core_held_row_ns", not host.core_gb_per_s, "host.core_gb_per_s is 0"
+    yield "host.tlb_mib", not host.tlb_miss_ns, "host.tlb_miss_ns is 0"
+    yield "host.walk_cache_mib", not host.walk_miss_ns, "host.walk_miss_ns is 0"
     yield r"cxl\.(?!enabled)|energy.cxl_", not machine.cxl.enabled, "cxl.enabled is off"
     yield "host.memory_gb_per_s", host.same_dram, "host.same_dram is on"
     yield "dram.ranks", ranks and ranks != machine.ranks, "the job has its own number of ranks"

@@ -113,7 +113,7 @@ class ThreadJob:
             cached_bytes=round(data.cached * size_bytes),
             read_bytes=round(data.missed * size_bytes),
             row_bytes=page_bytes,
-            is_prefetched=not scattered,  # as `nearmem bench host` finds
+            is_prefetched=not scattered,  # as `nearmem validate --only host` finds
         )
         weights = Work(
             threads=plan.dpus,

@@ -114,7 +114,9 @@ class PlacedTables:
                     request.jobs.append((piece, job, request.partials[-1]))
         if len(own.indices):
             request.partials.append(partial := Partial(0, 0, own.offsets))
-            request.reaches.append((Access.READ, own.indices, Work()))
+            filled = int(np.count_nonzero(np.diff(own.offsets)))
+            work = Work(pooled_bags=filled, pooled_bytes=4 * layout.shape.dim * filled)
+            request.reaches.append((Access.READ, own.indices, work))
             if self._has_values:
                 request.compute = bind(self._pool, stored, own, mode, partial)
         return self._queue(request, Work(counted_keys=counted, packed_keys=len(cold.indices)))

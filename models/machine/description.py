@@ -37,6 +37,7 @@ class Machine(Section):
     device: DeviceConfig = DeviceConfig()
     energy: EnergyConfig = EnergyConfig()
     _given_keys: frozenset[str] = frozenset()
+    _measured_keys: frozenset[str] = frozenset()
 
     @model_validator(mode="after")
     def _check_units(self) -> Self:
@@ -51,6 +52,11 @@ class Machine(Section):
     def given_keys(self) -> frozenset[str]:
         """The keys that the user has changed, as opposed to a preset. Equality ignores them."""
         return self._given_keys
+
+    @property
+    def measured_keys(self) -> frozenset[str]:
+        """The keys that `nearmem machine --measure` has set. They are not among the given ones."""
+        return self._measured_keys
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Machine) and vars(self) == vars(other)

@@ -36,6 +36,7 @@ class _Setting(NamedTuple):
     value: object
     place: str = ""
     """The file and line that it comes from, if any."""
+    is_measured: bool = False
 
 
 class _Layer(NamedTuple):
@@ -175,7 +176,11 @@ def _from_file(path: Path) -> list[_Layer]:
         except InputError as error:
             raise InputError(f"{file.at('extends')}: {error}") from None
     place = (lambda key: str(path)) if path.parent == _PRESETS else file.at  # lines take time
-    settings = [_Setting(key, value, place(key)) for key, value in flattened(file.values)]
+    if not isinstance(measured := file.values.pop("measured", []), list):
+        raise InputError(f"{file.at('measured')}: measured = {measured!r}: expected a list of keys")
+    settings = [
+        _Setting(key, value, place(key), key in measured) for key, value in flattened(file.values)
+    ]
     # A preset of GPUs, of a card or of DPU options leaves the rest to whatever it is combined with.
     is_part = path.parent == _PRESETS and version == FORMAT
     return [
@@ -202,7 +207,7 @@ def _from_dict(table: Mapping[Any, object], prefix: str = "") -> _Layer:
             settings += _from_dict(value, f"{prefix}{key}.").settings
         elif (prefix, key) == ("", "format") and isinstance(value, int) and value in _STARTS:
             start = _STARTS[value]
-        else:
+        elif (prefix, key) != ("", "measured"):
             plain = value.item() if isinstance(value, np.generic) else value
             settings.append(_Setting(f"{prefix}{key}", plain))
     return _Layer(settings, start)
@@ -230,18 +235,22 @@ def _value(text: str) -> object:
 def _changed(machine: Machine, layers: Iterable[list[_Setting]]) -> Machine:
     sections: dict[str, dict[str, Any]] = machine.model_dump()
     places: dict[str, str] = {}
-    given = set(machine.given_keys)
+    given, measured = set(machine.given_keys), set(machine.measured_keys)
     for layer in layers:
         if any(setting.key.lower() == _HOST_BANDWIDTH for setting in layer):
             sections["host"]["same_dram"] = False
-        for name, value, place in layer:
+        for name, value, place, is_measured in layer:
             try:
                 is_change = _assign(sections, name, value)
             except InputError as error:
                 raise InputError(_placed(place, str(error))) from None
             places.pop(name.lower(), None)
             places[name.lower()] = place
-            if place.startswith(str(_PRESETS)):
+            if is_measured:
+                measured.add(name.lower())
+            elif is_change:
+                measured.discard(name.lower())
+            if is_measured or place.startswith(str(_PRESETS)):
                 given.discard(name.lower())
             elif is_change:
                 given.add(name.lower())
@@ -250,7 +259,7 @@ def _changed(machine: Machine, layers: Iterable[list[_Setting]]) -> Machine:
     except ValidationError as error:
         problems = (_placed(_blamed(each, places), _describe(each)) for each in error.errors())
         raise InputError("; ".join(problems)) from None
-    changed._given_keys = frozenset(given)
+    changed._given_keys, changed._measured_keys = frozenset(given), frozenset(measured)
     return changed
 
 

@@ -10,6 +10,9 @@ class HostConfig(Section):
 
     threads: int = Field(56, ge=1, le=1024)
     """Threads that the driver may use."""
+    parallel_speedup: float = Field(0, ge=0, le=1024)
+    """How many times as fast as one thread all of them can be, for example where two share a core.
+    At 0, each thread adds its full speed."""
     reaction_ns: float = Field(1000, ge=10, le=1e6)
     """Time from an interrupt to the driver's next action. Assumed."""
     same_dram: bool = True
@@ -23,12 +26,16 @@ class HostConfig(Section):
     cache_mb: float = Field(105, ge=0, le=4096)
     """Last-level cache."""
     core_cache_kib: float = Field(2048, ge=0, le=2**20)
-    """Each core's own second-level cache. Only the CPU's training of a linear model counts it."""
+    """Each core's own second-level cache. The training of a linear model counts it, and so do
+    look-ups if core_gb_per_s is set."""
+    core_gb_per_s: float = Field(0, ge=0, le=1e15)
+    """Rate at which one thread pools rows from that cache. At 0, it reads them at thread_gb_per_s,
+    like those of the last level."""
     cache_gb_per_s: float = Field(560, ge=1e-3, le=1e15)
-    """Rate at which all threads together can read that cache. Assumed."""
+    """Rate at which all threads together can read the last-level cache. Assumed."""
     thread_gb_per_s: float = Field(11.3, ge=1e-3, le=1e15)
-    """Rate at which one thread reads that cache. A Xeon Platinum 8470's is 11.3 (Kerncraft's
-    machine file); any other value is assumed."""
+    """Rate at which one thread reads the last-level cache. A Xeon Platinum 8470's is 11.3
+    (Kerncraft's machine file); any other value is assumed."""
     memory_latency_ns: float = Field(114, ge=0, le=1e6)
     """Time that a thread waits for one read from idle memory (Liu et al., ASPLOS 2025, "Melody").
     Assumed to hold for every kind of DRAM."""
@@ -39,9 +46,33 @@ class HostConfig(Section):
     """Share of an ideal controller's rate that the CPU's own memory controllers reach in reads."""
     write_efficiency: float = Field(0.68, ge=0.01, le=1)
     """The same share for writes."""
+    lookup_ns: float = Field(0, ge=0, le=1e6)
+    """One thread's time for each row that it looks up or updates, whatever the row's width. This
+    and the next ten keys are 0 until `nearmem machine --measure` sets them."""
+    row_miss_ns: float = Field(0, ge=0, le=1e6)
+    """One thread's further time for a row that comes from memory, whatever its width."""
+    held_row_ns: float = Field(0, ge=0, le=1e6)
+    """One thread's further time for a cached row that follows closely on one from memory. Misses
+    that are far apart overlap less than those that come together."""
+    held_128b_ns: float = Field(0, ge=0, le=1e6)
+    """The same for each 128 B of such a row."""
+    core_held_row_ns: float = Field(0, ge=0, le=1e6)
+    """The same for a row in the core's own cache that follows closely on one that is not."""
+    bag_ns: float = Field(0, ge=0, le=1e6)
+    """One thread's time for each bag that it pools, whatever the bag's size and width."""
+    sum_128b_ns: float = Field(0, ge=0, le=1e6)
+    """One thread's time to store 128 B of a bag's sum."""
+    tlb_mib: float = Field(0, ge=0, le=2**14)
+    """The memory whose pages a core's TLB holds."""
+    tlb_miss_ns: float = Field(0, ge=0, le=1e6)
+    """One thread's further time for a row whose page is not in the TLB."""
+    walk_cache_mib: float = Field(0, ge=0, le=2**14)
+    """The memory whose page tables stay in the caches, so that a miss in the TLB is quick."""
+    walk_miss_ns: float = Field(0, ge=0, le=1e6)
+    """One thread's further time for a row whose page table is not cached."""
     pack_ns: float = Field(2.3, ge=0, le=1e6)
-    """One thread's time to put one index into a pooling unit's packet. `nearmem bench host`
-    measured this and the next eight on Ice Lake Xeons. Assumed to hold for this CPU."""
+    """One thread's time to put one index into a pooling unit's packet. This and the next eight
+    were measured on Ice Lake Xeons. Assumed to hold for this CPU."""
     count_ns: float = Field(5.9, ge=0, le=1e6)
     """One thread's time to count one use of a row in a hash table, and to look up whether the row
     is hot or shared. Assumed to be as measured."""
@@ -74,3 +105,8 @@ class HostConfig(Section):
     box, as the Frugal paper does."""
     thread_price_usd: float = Field(250, gt=0, le=1e9)
     """Price of the CPU, the board and the case, for each thread. Assumed."""
+
+    @property
+    def speedup(self) -> float:
+        """How many times as fast as one thread all the threads are together."""
+        return min(self.threads, max(self.parallel_speedup, 1) if self.parallel_speedup else 1024)

@@ -1,15 +1,15 @@
-// The host's work as good code would do it. host.py defines the sizes, and times and checks each
-// kernel. Keys come in batches of BAGS bags of BAG keys each, and a row is DIM floats.
+// The host's work as good code would do it. host.py and gathers.py time and check each kernel.
+// Keys come in batches of BAGS bags of BAG keys each, and a row is DIM floats, except in `gather`.
+// Prefetches run AHEAD keys in front.
 
-#include <algorithm>
-#include <cstdint>
-#include <numeric>
+#include <stdint.h>
 
 #define KERNEL extern "C" __attribute__((visibility("default"))) void
 
 using u32 = uint32_t;
 using Row = float[DIM];
-constexpr int BATCH = BAGS * BAG, AHEAD = 16;  // prefetches run AHEAD keys in front
+using Floats = float __attribute__((vector_size(4 * LANES)));
+constexpr int BATCH = BAGS * BAG;
 constexpr u32 LAST = 1u << 30, TURN = 1u << 31;  // the flags of a packet's entry
 
 // An open-addressing table. Keys are above 0, and the keys' array has AHEAD more at its end.
@@ -51,7 +51,8 @@ KERNEL sort(const u32* keys, int size, Slot* sorted) {
     u32 next[3][257] = {};
     for (int i = 0; i < BATCH; i++)
       for (int pass = 0; pass < 3; pass++) next[pass][(keys[i] >> 8 * pass & 255) + 1]++;
-    for (auto& each : next) std::partial_sum(each, each + 256, each);
+    for (auto& each : next)
+      for (int digit = 1; digit < 256; digit++) each[digit] += each[digit - 1];
     for (u32 i = 0; i < BATCH; i++) once[next[0][keys[i] & 255]++] = {keys[i], i / BAG};
     for (Slot pair : once) twice[next[1][pair.key >> 8 & 255]++] = pair;
     for (Slot pair : twice) sorted[next[2][pair.key >> 16]++] = pair;
@@ -76,7 +77,11 @@ KERNEL pack(const u32* keys, int size, u32* buffer) {
         Run& run = runs[(bag[0] + bag[1]) * WAYS / (2 * filled[p] + !filled[p])];
         run = {bag[0] + 1, run.size + bag[1] - bag[0]};
       }
-      std::stable_sort(runs, runs + WAYS, [](Run a, Run b) { return a.size > b.size; });
+      for (int i = 1, at; i < WAYS; i++) {  // a stable sort, with the longest first
+        Run run = runs[i];
+        for (at = i; at && runs[at - 1].size < run.size; at--) runs[at] = runs[at - 1];
+        runs[at] = run;
+      }
       for (u32 turn = 0, ways = WAYS; turn < runs[0].size; turn++) {
         while (runs[ways - 1].size <= turn) ways--;
         for (u32 way = 0; way < ways; way++) *packets++ = lists[p][runs[way].first + turn];
@@ -86,25 +91,51 @@ KERNEL pack(const u32* keys, int size, u32* buffer) {
   }
 }
 
-// Sums the rows of each bag. Rows outside the core's own caches are `far`, and are prefetched.
-KERNEL add(const u32* keys, int size, const Row* rows, Row* sums, int far) {
-  for (const u32* end = keys + size; keys < end; sums++) {
-    Row sum = {};
-    for (int i = 0; i < BAG; i++, keys++) {
-      for (int at = 0; far && at < DIM; at += 16) __builtin_prefetch(rows[keys[AHEAD]] + at);
-      for (int at = 0; at < DIM; at++) sum[at] += rows[*keys][at];
-    }
-    std::copy_n(sum, DIM, *sums);
+// A step of SGD on each key's row, with its bag's gradient. Rows outside the core's own caches are
+// `far`, and are prefetched.
+KERNEL apply(const u32* keys, int size, Row* __restrict rows, const Row* gradients, int far) {
+  for (int i = 0; i < size; i++) {
+    for (int at = 0; far && at < DIM; at += 16) __builtin_prefetch(rows[keys[i + AHEAD]] + at, 1);
+    for (int at = 0; at < DIM; at++) rows[keys[i]][at] -= gradients[i / BAG % BAGS][at];
   }
 }
 
-// A step of SGD on each key's row, with its bag's gradient.
-KERNEL apply(const u32* keys, int size, Row* __restrict rows, const Row* gradients, int rate) {
-  for (int i = 0; i < size; i++)
-    for (int at = 0; at < DIM; at++) rows[keys[i]][at] -= rate * gradients[i / BAG % BAGS][at];
+// Adds up the first value of each key's row. With a `zero` that the compiler does not know, each
+// address depends on the read before it, so no two reads overlap.
+KERNEL chase(const u32* keys, int size, const Row* rows, int64_t* total, int zero) {
+  int64_t sum = 0;
+  for (int i = 0; i < size; i++) sum += int64_t(rows[keys[i] + (sum & zero)][0]);
+  *total = sum;
 }
 
-// Each row begins with the number of the next to visit, so no two reads overlap.
-KERNEL chase(const u32*, int size, const u32* rows, u32* at) {
-  for (int i = 0; i < size; i++) *at = rows[size_t(*at) * DIM];
+// Sums the rows of each bag, as a library must: bags may have any size, and every key is checked.
+// Sums stay in registers, so a wide row takes several passes.
+template <int WIDTH>
+static void sum_bags(const int64_t* keys, const int64_t* offsets, int bags, const Floats* table,
+                     uint64_t rows, Floats* sums) {
+  constexpr int VECTORS = WIDTH / LANES, HELD = VECTORS < 16 ? VECTORS : 16;
+  for (int bag = 0; bag < bags; bag++)
+    for (int first = 0; first < VECTORS; first += HELD) {
+      Floats sum[HELD] = {};
+      for (int64_t i = offsets[bag]; i < offsets[bag + 1]; i++) {
+        if (uint64_t(keys[i]) >= rows) return;
+        const Floats* row = table + keys[i] * VECTORS + first;
+        const Floats* next = table + keys[i + AHEAD < offsets[bags] ? i + AHEAD : i] * VECTORS + first;
+#pragma GCC unroll 16
+        for (int at = 0; at < HELD; at++) {
+          sum[at] += row[at];
+          if (at * LANES % 16 == 0) __builtin_prefetch(next + at);
+        }
+      }
+#pragma GCC unroll 16
+      for (int at = 0; at < HELD; at++) sums[bag * VECTORS + first + at] = sum[at];
+    }
+}
+
+// `shape` is the rows, their width, and the batches. Each batch's sums replace those before.
+KERNEL gather(const int64_t* keys, const int64_t* offsets, int bags, const Floats* table,
+              const int64_t* shape, Floats* sums) {
+  auto kernel = shape[1] == 16 ? sum_bags<16> : shape[1] == 64 ? sum_bags<64> : sum_bags<256>;
+  for (int batch = 0; batch < shape[2]; batch++)
+    kernel(keys + batch * offsets[bags], offsets, bags, table, shape[0], sums);
 }

@@ -1,128 +1,151 @@
-"""One thread's rates on this computer, as keys of the section `host`."""
+"""Measures this computer as the host."""
 
+import platform
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
-from statistics import fmean
+from statistics import median
+from typing import NamedTuple
 
 import numpy as np
+import psutil
+from dask.system import cpu_count
+from distributed.system import memory_limit
 
-from nearmem.hdl.pool.interface import ways
 from nearmem.host_driver import progress
-from nearmem.host_driver.blocks.pool.schedules import interleave
-from nearmem.host_driver.data.zipf import draw_ranks
-from nearmem.models.machine import load_machine
-from nearmem.sims.bench.kernels import Array, Kernels, aligned, require
+from nearmem.host_driver.data.limits import size_text
+from nearmem.sims.bench.gathers import WIDTHS, Gathers, Point
+from nearmem.sims.bench.hierarchy import fit_hierarchy
+from nearmem.sims.bench.indices import host_kernels, index_rates
 from nearmem.sims.bench.sgd import Sgd
-from nearmem.sims.result import Result, Run
 
-SGD_CHECK = "SGD on one thread, in ns a value: a C++ loop, and the model with these rates"
-
-_BATCHES, _BAGS, _BAG, _DIM, _PIECES, _LOOKAHEAD, _SLOT_BITS = 32, 256, 80, 64, 4, 10, 20
-_KEYS = _BATCHES * _BAGS * _BAG
-_ROW_BYTES = 4 * _DIM
-_COUNTED_ROWS = 300_000  # in use, of a table's 2**24
-# Tables of 128 KiB, 8 MiB and 512 MiB: for a core's own caches, the last level, and memory.
-_OWN_ROWS, _CACHED_ROWS, _MEMORY_ROWS = 2**9, 2**15, 2**21
-_SKEWS = {"uniform": 0.0, "zipf": 1.0}
+_LEAST_TABLE_BITS, _LEAST_TOP_BITS, _MOST_TOP_BITS = 17, 26, 31
+_SHORT_BAG, _ALPHAS = 2, (0.7, 1.0, 1.25)
+_ROUNDS, _LEAST_ROUNDS = 8, 2
+_ONE_THREAD_S, _ALL_THREADS_S = 20, 6
+_SCALES = 0.8  # threads that each keep this share of one thread's rate have filled nothing
 
 
-def bench_host(repeats: int, seed: int = 0) -> Result:
-    """The run `host` has the keys as its metrics. A rate on keys is the mean over both skews."""
-    with progress.task("Compiling the kernels, and timing this computer's CPU"):
-        kernels, random = _Kernels(repeats), np.random.default_rng(seed)
-        found = {name: _times_ns(kernels, random, alpha) for name, alpha in _SKEWS.items()}
-        means = {key: fmean(each[key] for each in found.values()) for key in found["zipf"]}
-        sgd = Sgd(repeats, seed)
-        found["host"] = _reading(kernels, random) | means | sgd.rates()
-        keys = {f"host.{key}": value for key, value in found["host"].items()}
-        tables = {SGD_CHECK: sgd.checks(load_machine(None, keys | {"host.threads": 1}))}
-    runs = [
-        Run(name=name, engine="model", verified=True, time_s=None, metrics={**metrics})
-        for name, metrics in found.items()
-    ]
-    config = {"repeats": repeats, "seed": seed}
-    return Result(command="bench host", config=config, runs=runs, tables=tables)
+class Measurement(NamedTuple):
+    cpu: str
+    table_bytes: int
+    """The largest table that was timed."""
+    keys: dict[str, float]
+    """Of the section `host`."""
+    errors: list[float]
+    """For each gather on one thread, fitted time / measured time − 1."""
+    read_gb_per_s: float
+    update_gb_per_s: float
+    """These two are all threads' rates in memory. An updated byte counts once."""
+    fills_memory: bool
+    """Whether the memory limits those rates. Otherwise the threads do."""
+    running_share: float
+    """The share of the time in which the threads ran together. Other programs lower it."""
 
 
-class _Kernels(Kernels):
-    """The functions of host.cpp."""
-
-    def __init__(self, repeats: int) -> None:
-        sizes = {"BAGS": _BAGS, "BAG": _BAG, "DIM": _DIM, "PIECES": _PIECES, "WAYS": ways(_DIM)}
-        sizes |= {"LOOKAHEAD": _LOOKAHEAD, "SLOT_BITS": _SLOT_BITS}
-        super().__init__(Path(__file__).with_suffix(".cpp"), sizes)
-        self.repeats = repeats
-
-    def key_ns(self, name: str, keys: Array, *more: Array | int) -> float:
-        padded = np.pad(keys.astype(np.uint32), (0, _BAG))
-        return self.best_ns(name, self.repeats, padded, len(keys), *more) / len(keys)
-
-
-def _times_ns(kernels: _Kernels, random: np.random.Generator, alpha: float) -> dict[str, float]:
-    ids = 1 + random.choice(2**24 - 1, _COUNTED_ROWS, replace=False)
-    keys = ids[draw_ranks(random, alpha, _COUNTED_ROWS, _KEYS)]
-    batches, bags = keys.reshape(_BATCHES, -1), np.arange(_BAGS).repeat(_BAG)
-    table, flags = np.zeros((2**_SLOT_BITS, 2), np.uint32), np.zeros(_KEYS, np.bool_)
-    packets, pairs = np.zeros(len(bags), np.uint32), np.zeros((len(bags), 2), np.uint32)
-    found = {}
-
-    found["pack_ns"] = kernels.key_ns("pack", keys, packets)
-    require("pack", packets, _packets(batches[-1], bags))
-
-    found["count_ns"] = kernels.key_ns("count", keys, table, flags)
-    require("count", table[:, 1], np.bincount(keys, minlength=2**24)[table[:, 0]] * kernels.repeats)
-
-    found["sort_ns"] = kernels.key_ns("sort", keys, pairs)
-    order = batches[-1].argsort(kind="stable")
-    require("sort", pairs.T, [batches[-1][order], bags[order]])
-
-    near = draw_ranks(random, alpha, _OWN_ROWS, _KEYS)
-    found["add_128b_ns"] = _row_ns(kernels, near, _OWN_ROWS) * 128 / _ROW_BYTES
-
-    rows, gradients = _rows(_OWN_ROWS), _rows(_BAGS)
-    steps = np.bincount(near, gradients[np.tile(bags, _BATCHES), -1], _OWN_ROWS)
-    last_column = rows[:, -1] - steps * kernels.repeats
-    found["apply_128b_ns"] = kernels.key_ns("apply", near, rows, gradients, 1) * 128 / _ROW_BYTES
-    require("apply", rows[:, -1], last_column)
-
-    found["queue_op_ns"] = kernels.key_ns("queue", keys, table, flags) / 2
-    require("queue", flags[: len(bags)], ~np.isin(batches[0], batches[1 : 1 + _LOOKAHEAD]))
-    return found
+def measure_host(
+    threads: int | None = None, table_bytes: int | None = None, rounds: int = _ROUNDS
+) -> Measurement:
+    """Uses no more `threads` than this process may, and by default as many."""
+    threads, table_bytes = min(threads or 1024, cpu_count()), table_bytes or largest_table_bytes()
+    with progress.task("Compiling the kernels"):
+        kernels, sgd = host_kernels(), Sgd(2 * rounds, seed=0)
+    with progress.task("Timing the work on indices, and SGD"):
+        keys = index_rates(kernels, rounds) | sgd.rates()
+    with progress.task(f"Filling a table of {size_text(table_bytes)}"):
+        gathers = Gathers(kernels, table_bytes, threads)
+    with progress.task("Timing gathers on one thread", rounds) as advance:
+        turns = _rounds(rounds, _ONE_THREAD_S, advance)
+        times_ns, latency_ns = _on_one_thread(gathers, table_bytes, turns)
+        fitted = fit_hierarchy(times_ns)
+    keys |= fitted.keys
+    keys["lines_in_flight"] = lines = max(round(latency_ns / fitted.miss_ns), 1)
+    keys["memory_latency_ns"] = lines * fitted.miss_ns
+    keys["add_128b_ns"] = times_ns[own := Point(2**_LEAST_TABLE_BITS, 64)] * 128 / own.row_bytes
+    with progress.task("Timing gathers and updates on all threads", rounds) as advance:
+        turns = _rounds(rounds, _ALL_THREADS_S, advance)
+        shared = _on_all_threads(gathers, table_bytes, keys, threads, turns)
+    keys |= {"threads": threads, "memory_gib": memory_limit() / 2**30} | shared.keys
+    errors, share = fitted.errors.tolist(), median(kernels.running_shares or [1])
+    return Measurement(_cpu_name(), table_bytes, keys, errors, *shared[1:], share)
 
 
-def _reading(kernels: _Kernels, random: np.random.Generator) -> dict[str, float]:
-    cached_ns, memory_ns = (
-        _row_ns(kernels, random.integers(rows, size=_KEYS), rows)
-        for rows in (_CACHED_ROWS, _MEMORY_ROWS)
-    )
-    rows, order = _rows(_MEMORY_ROWS).view(np.uint32), random.permutation(_MEMORY_ROWS)
-    rows[order, 0], at, hops = np.roll(order, -1), order[:1].astype(np.uint32), _BAGS * _BAG
-    latency_ns = kernels.key_ns("chase", np.zeros(hops), rows, at)
-    require("chase", at, [order[hops * kernels.repeats % _MEMORY_ROWS]])
-    return {
-        "thread_gb_per_s": _ROW_BYTES / cached_ns,
-        "memory_latency_ns": latency_ns,
-        "lines_in_flight": max(round(latency_ns / memory_ns * _ROW_BYTES / 64), 1),
-    }
+def largest_table_bytes() -> int:
+    """A power of two from 64 MiB to 2 GiB, within a quarter of the memory at hand."""
+    at_hand = min(psutil.virtual_memory().available, memory_limit())
+    return 1 << min(max((at_hand // 4).bit_length() - 1, _LEAST_TOP_BITS), _MOST_TOP_BITS)
 
 
-def _row_ns(kernels: _Kernels, keys: Array, row_count: int) -> float:
-    """The time to add one row to its bag's sum."""
-    rows, sums = _rows(row_count), _rows(len(keys) // _BAG)
-    row_ns = kernels.key_ns("add", keys, rows, sums, int(row_count > _OWN_ROWS))
-    require("add", sums[-_BAGS:], rows[keys.reshape(-1, _BAG)[-_BAGS:]].sum(axis=1))
-    return row_ns
+def _rounds(count: int, most_s: float, advance: progress.Advance) -> Iterator[int]:
+    """Each round times every point, so a slow moment spoils none. A slow computer stops early."""
+    end_s = time.monotonic() + most_s
+    for done in range(count):
+        if done >= _LEAST_ROUNDS and time.monotonic() > end_s:
+            return
+        yield done
+        advance(1)
 
 
-def _rows(count: int) -> Array:
-    """Rows that begin on a cache line. They hold small whole numbers, whose sums are exact."""
-    rows = aligned(count * _DIM, np.float32).reshape(count, _DIM)
-    return np.subtract.outer(np.arange(count) % 7, np.arange(_DIM) % 5, out=rows, dtype=np.float32)
+def _on_one_thread(
+    gathers: Gathers, top_bytes: int, rounds: Iterator[int]
+) -> tuple[dict[Point, float], float]:
+    """The time of a look-up at each point, and the memory's latency. Both are lower quartiles."""
+    times_ns, latencies_ns = defaultdict[Point, list[float]](list), []
+    for _ in rounds:
+        for bits in range(_LEAST_TABLE_BITS, top_bytes.bit_length()):
+            gathers.warm(2**bits)
+            points = [Point(2**bits, width) for width in reversed(WIDTHS)]
+            points += [each._replace(bag=_SHORT_BAG) for each in points if bits % 3 == 0]
+            alpha = _ALPHAS[bits % len(_ALPHAS)]
+            points += [Point(2**bits, width, alpha=alpha) for width in reversed(WIDTHS)]
+            for point in points:
+                times_ns[point] += gathers.samples_ns(point)
+        latencies_ns.append(gathers.latency_ns())
+    quartiles = {point: float(np.quantile(own, 0.25)) for point, own in times_ns.items()}
+    return quartiles, float(np.quantile(latencies_ns, 0.25))
 
 
-def _packets(keys: Array, bags: Array) -> Array:
-    """The entries that the driver sends to each piece's unit."""
-    entries = []
-    for mine in (keys % _PIECES == piece for piece in range(_PIECES)):
-        schedule = interleave(np.unique(bags[mine], return_counts=True)[1], ways(_DIM))
-        entries.append((keys[mine] // _PIECES | schedule.flags)[schedule.places.argsort()])
-    return np.concatenate(entries)
+class _Shared(NamedTuple):
+    keys: dict[str, float]
+    read_gb_per_s: float
+    update_gb_per_s: float
+    fills_memory: bool
+
+
+def _on_all_threads(
+    gathers: Gathers, top_bytes: int, keys: dict[str, float], threads: int, rounds: Iterator[int]
+) -> _Shared:
+    """Narrow rows show how the cores scale, and wide ones what the cache and the memory give."""
+    core_bytes, cache_bytes = keys["core_cache_kib"] * 2**10, keys["cache_mb"] * 2**20
+    cached = Point(round(max(cache_bytes / 2, (core_bytes * cache_bytes) ** 0.5)), max(WIDTHS))
+    narrow = [Point(2**_LEAST_TABLE_BITS, 64), cached._replace(width=16), Point(top_bytes, 16)]
+    found = defaultdict[tuple[object, int], list[float]](list)
+    for _ in rounds:
+        for count in {1, threads}:
+            for point in cached, *narrow:
+                gathers.warm(min(point.table_bytes, round(cache_bytes)), count)
+                found[point, count].append(point.row_bytes / gathers.lookup_ns(point, count))
+            found["read", count].append(gathers.read_gb_per_s(count))
+        found["update", threads].append(gathers.update_gb_per_s(threads))
+
+    def gb_per_s(what: object) -> float:
+        return median(found[what, threads])
+
+    def gain(what: object) -> float:
+        return gb_per_s(what) / median(found[what, 1])
+
+    speedup = min(max(median(map(gain, narrow)), 1), threads)
+    read, update = (gb_per_s(way) * (1 - cache_bytes / top_bytes) for way in ("read", "update"))
+    cache_gb_per_s = gb_per_s(cached) * (1 - core_bytes / cached.table_bytes)
+    if gain(cached) >= _SCALES * threads:
+        cache_gb_per_s = max(cache_gb_per_s, speedup * keys["thread_gb_per_s"])
+    own = {"parallel_speedup": speedup, "cache_gb_per_s": max(cache_gb_per_s, read)}
+    return _Shared(own, read, update, gain("read") < _SCALES * threads)
+
+
+def _cpu_name() -> str:
+    text = path.read_text() if (path := Path("/proc/cpuinfo")).exists() else ""
+    found = re.search(r"model name\s*: (.+)", text)
+    return " ".join((found[1] if found else platform.processor() or platform.machine()).split())

@@ -1,8 +1,9 @@
-"""Building and timing the C++ kernels of `nearmem bench host`."""
+"""Building and timing the C++ kernels of `nearmem machine --measure`."""
 
 import ctypes
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,30 +16,56 @@ from nearmem.sims.native.backends.simd.extensions import find_extension
 from nearmem.sims.native.compiler import find_compiler
 
 Array = NDArray[Any]
+_TOGETHER = Path(__file__).with_name("together.cpp")
+_MOST_ARGUMENTS = 6
 
 
 class Kernels:
     """The functions of one source file, built for the widest vectors that this CPU has."""
 
     def __init__(self, source: Path, defines: Mapping[str, int]) -> None:
-        compiler, flags = find_compiler(), [*find_extension().flags, "-ffp-contract=fast"]
-        flags += ["-mfma"] * ("-mavx2" in flags)
-        flags += [f"-D{name}={value}" for name, value in defines.items()]
+        compiler, extension = find_compiler(), find_extension()
+        self.lanes = max(extension.lanes)
+        flags = [*extension.flags, "-ffp-contract=fast", *["-mfma"] * ("-mavx2" in extension.flags)]
+        flags += [f"-D{name}={value}" for name, value in {**defines, "LANES": self.lanes}.items()]
+        # The kernels do without the C++ library, which Zig would take a minute to build.
+        words = ["-shared", "-fno-exceptions", "-nostdlib", *flags, source, _TOGETHER, "-lc"]
         folder = cached(
             "bench-host",
-            [compiler.identity, source, *flags],
-            lambda folder: compiler.run(folder, "-shared", *flags, source, "-o", "host.so"),
+            [compiler.identity, source, _TOGETHER, *flags],
+            lambda folder: compiler.run(folder, *words, "-o", "host.so"),
         )
         self._library = ctypes.CDLL(str(folder / "host.so"))
+        self.running_shares: list[float] = []
+        """For each call on several threads, its CPU time over its wall time."""
 
     def best_ns(self, name: str, repeats: int, *arguments: Array | float) -> int:
         """The thread's CPU time in the best of the repeats."""
-        words, times_ns = [*map(_word, arguments)], []
+        function, words, times_ns = self._library[name], [*map(_word, arguments)], []
         for _ in range(repeats):
             start_ns = time.thread_time_ns()
-            self._library[name](*words)
+            function(*words)
             times_ns.append(time.thread_time_ns() - start_ns)
         return min(times_ns)
+
+    def together_ns(self, name: str, arguments: Sequence[Sequence[Array | int]]) -> int:
+        """The CPU time of the slowest of some threads that begin a call at once, each with its own
+        arguments. On an idle computer that is the wall time, and other programs change it less."""
+        threads, function = len(arguments), self._library[name]
+        times_ns = np.zeros((threads, 4), np.int64)
+
+        def call(thread: int) -> None:
+            own = [
+                each if isinstance(each, int) else each.ctypes.data for each in arguments[thread]
+            ]
+            words = np.array(own + [0] * (_MOST_ARGUMENTS - len(own)), np.int64)
+            self._library.together(function, _word(words), _word(times_ns), thread, threads)
+
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(call, range(threads)))
+        _, starts_ns, ends_ns, cpu_ns = times_ns.T
+        self.running_shares.append(cpu_ns.max() / (ends_ns.max() - starts_ns.min()))
+        return int(cpu_ns.max())
 
 
 def aligned(count: int, dtype: DTypeLike) -> Array:

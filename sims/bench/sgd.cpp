@@ -1,8 +1,8 @@
 // One thread's SGD for logistic regression, as good code would do it: 16-bit samples, FP32 weights
 // and batches of four. sgd.py times and checks it. Both loops may read one batch past the data.
 
-#include <cstdint>
-#include <cstring>
+#include <stdint.h>
+#include <string.h>
 
 #define KERNEL extern "C" __attribute__((visibility("default"))) void
 #define VECTOR(type, count) type __attribute__((vector_size(4 * (count))))
@@ -15,7 +15,7 @@ using Ints = VECTOR(int32_t, LANES);
 template <class T>
 static T load(const void* at) {
   T value;
-  std::memcpy(&value, at, sizeof value);
+  memcpy(&value, at, sizeof value);
   return value;
 }
 

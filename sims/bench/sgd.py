@@ -1,5 +1,6 @@
 """One thread's SGD on this computer: the rates of `linear --algo cpu`, and a check of its model."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ from nearmem.models.machine import Machine
 from nearmem.models.reference.linear.kernel import Batches, Floating
 from nearmem.models.units import PS_PER_NS
 from nearmem.sims.bench.kernels import Array, Kernels, aligned, require
-from nearmem.sims.native.backends.simd.extensions import find_extension
 from nearmem.sims.system.platform import System
 
 _NEAR_BYTES, _FAR_BYTES = 2**19, 2**27  # of samples: for a core's own caches, and for memory
@@ -26,19 +26,19 @@ _CRITEO = "sparse:features=1001471,nonzeros=39"
 _SHORT, _LONG = "dense:features=31", "dense:features=1023"
 _ONE_HOT = "sparse:features=1000,nonzeros=39"
 _CHECKS = (
-    ("dense:features=127", _NEAR_BYTES),
-    ("dense:features=4095", _NEAR_BYTES),
-    ("dense:features=4095", _FAR_BYTES),
-    ("sparse:features=123,nonzeros=14", _NEAR_BYTES),
-    (_CRITEO, _FAR_BYTES),
-    (f"{_CRITEO},alpha=0", _FAR_BYTES),
+    ("127 dense features", "dense:features=127", _NEAR_BYTES),
+    ("4,095 dense features", "dense:features=4095", _NEAR_BYTES),
+    ("4,095 dense features", "dense:features=4095", _FAR_BYTES),
+    ("14 of 123 one-hot features", "sparse:features=123,nonzeros=14", _NEAR_BYTES),
+    ("39 of a million, by Zipf's law", _CRITEO, _FAR_BYTES),
+    ("39 of a million, uniform", f"{_CRITEO},alpha=0", _FAR_BYTES),
 )
 
 
 class Sgd:
     def __init__(self, repeats: int, seed: int) -> None:
-        self._repeats, self._seed, self._lanes = repeats, seed, max(find_extension().lanes)
-        self._kernels = Kernels(Path(__file__).with_suffix(".cpp"), {"LANES": self._lanes})
+        self._kernels = Kernels(Path(__file__).with_suffix(".cpp"), {})
+        self._repeats, self._seed, self._lanes = repeats, seed, self._kernels.lanes
 
     def rates(self) -> dict[str, float]:
         """Two dense widths tell a value's cost from a sample's."""
@@ -51,24 +51,19 @@ class Sgd:
         sparse_ns = max(one_hot_ns - sample_ns, 0) / ones
         return {"dense_value_ns": value_ns, "sparse_value_ns": sparse_ns, "sample_ns": sample_ns}
 
-    def checks(self, machine: Machine) -> list[dict[str, Any]]:
-        """The loop's time for a value on other shapes, and the model's on that machine."""
-        rows = []
-        for spec, size_bytes in _CHECKS:
+    def checks(self, machine: Machine) -> Iterator[tuple[str, float, float]]:
+        """For other shapes: words, the loop's time for a value, and the model's on that machine."""
+        for what, spec, size_bytes in _CHECKS:
             samples, is_near = self._samples(spec, size_bytes), size_bytes == _NEAR_BYTES
             job, system = ThreadJob.of(Settings(), samples, machine), System(machine)
             data, steps = samples.summary, job.plan.batches
             first = steps * is_near  # the first epoch reads from memory
             model_ps = perform(system, "steps", *job.stepping(range(first, first + steps)))
-            rows.append(
-                {
-                    "data": spec,
-                    "samples_in": "the core's caches" if is_near else "memory",
-                    "loop_ns": self._sample_ns(samples) / data.nonzeros,
-                    "model_ns": model_ps / PS_PER_NS / data.samples / data.nonzeros,
-                }
+            yield (
+                f"{what}, in " + ("the core's caches" if is_near else "memory"),
+                self._sample_ns(samples) / data.nonzeros,
+                model_ps / PS_PER_NS / data.samples / data.nonzeros,
             )
-        return rows
 
     def _samples(self, spec: str, size_bytes: int) -> Samples:
         """Some samples, which are repeated to about that size."""

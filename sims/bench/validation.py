@@ -1,9 +1,10 @@
-"""Every published figure beside ours."""
+"""Every published or measured figure beside ours."""
 
 import importlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from nearmem.host_driver import progress
 from nearmem.sims.bench.published.figure import Figure
@@ -13,6 +14,7 @@ from nearmem.sims.setup import Setup, Stopwatch
 
 # Each is a module of `published`.
 PARTS = {
+    "host": "The simulated host against a real computer",
     "dpu": "The DPU against UPMEM's hardware",
     "linear": "Training on DPUs against PIM-Opt",
     "dram": "The DRAM model against DRAMsim3",
@@ -21,13 +23,19 @@ PARTS = {
     "pcie": "The DMA engine against PCIe models and measurements",
     "frugal": "Embedding training against Frugal",
 }
-_INTRODUCTION = """\
-# Validation
+TITLE = "# Validation"
+_INTRODUCTION = f"""\
+{TITLE}
 
-This page is the output of `nearmem validate --markdown`, which recomputes each of our figures.
-The error is ours over theirs, less one. A *calibrated* point was used to choose a parameter of
-the machine description, so agreement there is no independent evidence. A number in the last
-column refers to a note under the table."""
+This page sets nearmem's figures beside measured and published ones. `nearmem validate --markdown`
+recomputes and prints it. `nearmem validate --only PART` prints one part with all its rows, and
+`--update docs/validation.md` replaces that part here.
+
+In every table, error = ours / published − 1. A *calibrated* figure was used to choose a parameter
+of the machine description, so its agreement is not independent evidence."""
+_LONG_TABLE, _SMALL_ERROR = 12, 0.05
+
+Row = Mapping[str, Any]
 
 
 def validate(parts: Sequence[str], setup: Setup) -> Result:
@@ -54,42 +62,83 @@ def validate(parts: Sequence[str], setup: Setup) -> Result:
                 )
             )
             advance(1)
-    errors = [row["error"] for run in runs for row in run.tables["figures"]]
-    known = [error for error in errors if error is not None]
-    verdict = (
-        f"Of {len(errors)} published figures, {len(known)} are recomputed here, "
-        f"and {sum(abs(error) <= 0.1 for error in known)} of those agree within 10%."
-    )
     config = setup.config(parts=list(parts))
-    return Result(command="validate", config=config, runs=runs, verdict=verdict)
+    return Result(command="validate", config=config, runs=runs, verdict=_agreement(runs))
 
 
 def markdown(result: Result) -> str:
-    paragraphs = [_INTRODUCTION, result.verdict]
-    for run in result:
-        paragraphs.append(f"## {PARTS[run.name]}")
-        for source, rows, notes in by_source(run):
-            lines = [HEADER, ["---", *["--:"] * 3, "---", "---"], *rows]
-            cells = ([cell.replace("|", r"\|") for cell in line] for line in lines)
-            paragraphs += [source, "\n".join(f"| {' | '.join(line)} |" for line in cells)]
-            paragraphs += ["\n".join(notes)] * bool(notes)
-    return "\n\n".join(paragraphs) + "\n"
+    return "\n\n".join([_INTRODUCTION, *map(_section, result)]) + "\n"
 
 
-HEADER = ["figure", "theirs", "ours", "error", "calibrated", "note"]
+def updated(page: str, result: Result) -> str:
+    """`page` with the result's parts in place of its own."""
+    sections = {own.partition("\n")[0]: own.strip() for own in re.split(r"\n(?=## )", page)}
+    sections |= {f"## {PARTS[run.name]}": _section(run) for run in result}
+    kept = filter(None, (sections.get(f"## {title}") for title in PARTS.values()))
+    return "\n\n".join([_INTRODUCTION, *kept]) + "\n"
 
 
-def by_source(run: Run) -> Iterator[tuple[str, list[list[str]], list[str]]]:
-    """For each source: a line about it, its rows under `HEADER`, and their numbered notes."""
+class Table(NamedTuple):
+    about: str
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str]
+
+
+def tables(run: Run, *, is_short: bool = False) -> Iterator[Table]:
+    """One for each source. If it `is_short`, a long table sums up its small errors in a note."""
     figures = run.tables["figures"]
     for source in dict.fromkeys(row["source"] for row in figures):
         rows = [row for row in figures if row["source"] == source]
+        about, summary = f"Source: {source}.", []
+        if all_calibrated := all(row["calibrated"] for row in rows):
+            about += " All these figures are calibrated."
+        if is_short and len(rows) > _LONG_TABLE and run.name != "host":
+            rows, summary = _shortened(rows)
         reasons = list(dict.fromkeys(row["why"] for row in rows if row["why"]))
-        notes = [f"{number}. {why}" for number, why in enumerate(reasons, 1)]
-        yield f"Source: {source}.", [_cells(row, reasons) for row in rows], notes
+        header = ["figure", "measured" if run.name == "host" else "published", "ours", "error"]
+        cells = [_cells(row, is_marked=not all_calibrated) for row in rows]
+        notes = reasons
+        if reasons and any(row["why"] != reasons[0] for row in rows):
+            header, notes = [*header, "note"], [f"{n}. {why}" for n, why in enumerate(reasons, 1)]
+            for own, row in zip(cells, rows, strict=True):
+                own.append(str(reasons.index(row["why"]) + 1) if row["why"] else "")
+        yield Table(about, header, cells, [*summary, *filter(None, ["\n".join(notes)])])
 
 
-def _cells(row: Mapping[str, Any], reasons: list[str]) -> list[str]:
+def _section(run: Run) -> str:
+    paragraphs = [f"## {PARTS[run.name]}", f"This is the part `{run.name}`. {_agreement([run])}"]
+    for about, header, rows, notes in tables(run, is_short=True):
+        lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+        cells = ([cell.replace("|", r"\|") for cell in line] for line in lines)
+        paragraphs += [about, "\n".join(f"| {' | '.join(line)} |" for line in cells), *notes]
+    return "\n\n".join(paragraphs)
+
+
+def _agreement(runs: Sequence[Run]) -> str:
+    errors = [row["error"] for run in runs for row in run.tables["figures"]]
+    if not (known := [abs(error) for error in errors if error is not None]):
+        return "No figure can be recomputed here."
+    tenth, fifth = (sum(error <= most for error in known) for most in (0.1, 0.2))
+    text = f"Of {len(known)} figures, {tenth} agree within 10% and {fifth} within 20%."
+    missing = len(errors) - len(known)
+    return text + f" Another {missing} cannot be recomputed here." * bool(missing)
+
+
+def _shortened(rows: Sequence[Row]) -> tuple[list[Row], list[str]]:
+    """Keeps the first row with each note or with none, and every row whose error is not small."""
+    firsts, kept, errors = {row["why"]: row for row in reversed(rows)}, [], []
+    for row in rows:
+        if row is firsts[row["why"]] or row["error"] is None or abs(row["error"]) > _SMALL_ERROR:
+            kept.append(row)
+        else:
+            errors.append(abs(row["error"]))
+    if len(errors) < 2:
+        return list(rows), []
+    return kept, [f"The other {len(errors)} figures agree within {max(errors):.1%}."]
+
+
+def _cells(row: Row, *, is_marked: bool) -> list[str]:
     def amount(value: float | None) -> str:
         if value is None:
             return MISSING
@@ -97,10 +146,8 @@ def _cells(row: Mapping[str, Any], reasons: list[str]) -> list[str]:
         return digits + (row["unit"] if row["unit"] in ("", "%", "×") else f" {row['unit']}")
 
     return [
-        row["what"],
+        row["what"] + " (calibrated)" * (is_marked and row["calibrated"]),
         amount(row["theirs"]),
         amount(row["ours"]),
         MISSING if row["error"] is None else f"{row['error']:+.1%}",
-        "yes" if row["calibrated"] else "no",
-        str(reasons.index(row["why"]) + 1) if row["why"] else "",
     ]

@@ -17,6 +17,7 @@ from nearmem.sims.system.events import Event, Part
 from nearmem.sims.system.ledger import Ledger
 from nearmem.sims.system.memory.addresses import lay_out
 from nearmem.sims.system.memory.controllers import Controllers, Mode, Traffic, thinning
+from nearmem.sims.system.memory.core import Core
 from nearmem.sims.system.memory.sharing import Memory
 
 _FIRST, _ROWS, _BACKGROUND = range(3)
@@ -27,6 +28,8 @@ _EVENTS = {
     "counted_keys": Event.COUNTED_KEY,
     "sorted_keys": Event.SORTED_KEY,
     "queue_operations": Event.QUEUE_OPERATION,
+    "pooled_bags": Event.POOLED_BAG,
+    "pooled_bytes": Event.POOLED_BYTE,
     "stored_bytes": Event.STORED_BYTE,
     "joined_bytes": Event.JOINED_BYTE,
     "added_bytes": Event.ADDED_BYTE,
@@ -86,6 +89,7 @@ class Cpu:
             layouts = [Layout(layout.shape, "host", ()) for layout in layouts]
         machine = self._home.machine
         self._spans = lay_out(layouts, machine.dram.page_bytes)
+        self._core = Core(machine.host, [layout.shape for layout in layouts], self._spans)
         self._cache: Controllers | None = None
         self._thinning = 1
         if fetches is not None:
@@ -145,10 +149,10 @@ class Cpu:
     def _start(self, access: Access, group: Sequence[_Reach], *, is_far: bool) -> None:
         events, stays = _events(each.work for each in group), []
         if rows := [(each.table, each.rows) for each in group if len(each.rows)]:
+            spans = self._addresses(rows, access is not Access.READ)
             if access is Access.REWRITE:
                 hits, (misses, stay) = 0, self._rewrite(rows)
             else:
-                spans = self._addresses(rows, access is Access.UPDATE)
                 ahead_ps = sum(job.left_ps for job in self._home.cpu.jobs)
                 traffic = self._controllers().access(*spans, Mode(access), ahead_ps)
                 hits, misses, stay = traffic.hits, traffic.misses, self._counted(traffic)
@@ -157,8 +161,9 @@ class Cpu:
                 stays = self._cross(access, rows, BURST_BYTES * misses, stay)
             if is_far or self._home is not self._own:
                 events[Event.FAR_MISSED_BYTE] += BURST_BYTES * misses
-            events[Event.HIT_BYTE] += BURST_BYTES * hits
-            events[Event.MISSED_BYTE] += BURST_BYTES * misses
+            reached = sum(len(own) for _, own in rows)
+            for event, count in self._core.reach(reached, *spans, hits, misses).items():
+                events[event] += round(count)
             if access is Access.READ:
                 self.lookups.update(hits=hits, misses=misses)
         name = "lookup" if access is Access.READ else "update"

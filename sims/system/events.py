@@ -71,9 +71,19 @@ class Event(StrEnum):
     LANE_CYCLE = auto()
     ADDER_WAIT_CYCLE = auto()
 
+    CORE_HIT_BYTE = auto()
     HIT_BYTE = auto()
     MISSED_BYTE = auto()
     PREFETCHED_BYTE = auto()  # a hit or a miss for which no thread waits
+    REACHED_ROW = auto()
+    MISSED_ROW = auto()
+    HELD_ROW = auto()  # a hit that waits behind a miss
+    HELD_BYTE = auto()
+    CORE_HELD_ROW = auto()
+    TLB_MISS = auto()
+    WALK_MISS = auto()
+    POOLED_BAG = auto()
+    POOLED_BYTE = auto()
     STORED_BYTE = auto()
     ADDED_BYTE = auto()
     APPLIED_BYTE = auto()
@@ -202,6 +212,7 @@ def _cpu(machine: Machine) -> dict[Event, list[Cost]]:
     host, energy = machine.host, machine.energy
 
     def thread(time_ns: float, doing: str) -> Cost:
+        time_ns *= host.threads / host.speedup
         energy_j = time_ns * NANO * energy.host_thread_w
         return Cost(Part.THREADS, time_ns * PS_PER_NS, "host_cpu", energy_j, doing)
 
@@ -213,14 +224,25 @@ def _cpu(machine: Machine) -> dict[Event, list[Cost]]:
         for side in (host_side(machine), machine)
     )
     miss_ns, far_ns = (max(ns / host.lines_in_flight / BURST_BYTES, hit_ns) for ns in latencies_ns)
+    core_ns = 1 / host.core_gb_per_s if host.core_gb_per_s else hit_ns
     waiting, asking_ns = "waiting for their reads from memory", machine.pcie.latency_ns
     asking = Cost(Part.CARD_REGISTERS, asking_ns * PS_PER_NS)
     return {
         Event.CARD_REGISTER_READ: [thread(asking_ns, "reading the card's registers"), asking],
+        Event.CORE_HIT_BYTE: [thread(core_ns, "reading the cache")],
         Event.HIT_BYTE: [thread(hit_ns, "reading the cache"), cache],
         Event.MISSED_BYTE: [thread(miss_ns, waiting), cache],
         Event.FAR_MISSED_BYTE: [thread(far_ns - miss_ns, waiting)],
         Event.PREFETCHED_BYTE: [cache],
+        Event.REACHED_ROW: [thread(host.lookup_ns, "going through the indices")],
+        Event.MISSED_ROW: [thread(host.row_miss_ns, waiting)],
+        Event.HELD_ROW: [thread(host.held_row_ns, waiting)],
+        Event.HELD_BYTE: [thread(host.held_128b_ns / 128, waiting)],
+        Event.CORE_HELD_ROW: [thread(host.core_held_row_ns, "reading the cache")],
+        Event.TLB_MISS: [thread(host.tlb_miss_ns, "walking the page tables")],
+        Event.WALK_MISS: [thread(host.walk_miss_ns, "walking the page tables")],
+        Event.POOLED_BAG: [thread(host.bag_ns, "storing the bags' sums")],
+        Event.POOLED_BYTE: [thread(host.sum_128b_ns / 128, "storing the bags' sums")],
         Event.STORED_BYTE: [thread(hit_ns, "writing commands"), cache],
         Event.ADDED_BYTE: [thread(add_ns, "adding gradients")],
         Event.APPLIED_BYTE: [thread(host.apply_128b_ns / 128, "applying updates"), cache],

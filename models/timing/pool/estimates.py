@@ -40,9 +40,9 @@ def host_memory_ps(machine: Machine, read_bytes: float, written_bytes: float = 0
 def host_cache_ps(machine: Machine, size_bytes: float) -> float:
     """The time that the host's threads together need to pass over these bytes in the cache."""
     host = machine.host
-    return size_bytes * PS_PER_NS / min(host.cache_gb_per_s, host.threads * host.thread_gb_per_s)
+    return size_bytes * PS_PER_NS / min(host.cache_gb_per_s, host.speedup * host.thread_gb_per_s)
 
 
 def host_keys_ps(machine: Machine, key_ns: float) -> float:
     """The time for each key, if one thread takes `key_ns` and all of them share the keys."""
-    return key_ns * PS_PER_NS / machine.host.threads
+    return key_ns * PS_PER_NS / machine.host.speedup

@@ -18,8 +18,8 @@ from nearmem.sims.setup import Setup
 _PRIM = "PrIM (Gómez-Luna et al., arXiv 2105.03814), where a DMA takes α + bytes / 2 cycles"
 _ALPHAS = {"read": 77, "write": 61}
 _DMA_WHY = (
-    "The latencies are fitted to the copy below, as a whole. Our loop there has three "
-    "instructions besides its DMAs, which leaves less time for them than PrIM's α."
+    "Our latencies are fitted to the copy below. Its loop has three instructions besides the DMAs, "
+    "so the fitted latencies are shorter than PrIM's α."
 )
 
 _COPY = (
@@ -39,9 +39,10 @@ _COPY_MS = {
 }
 
 _KERNELS = (
-    "PrIM's kernels on UPMEM's hardware, with the launch, from uPIMulator's validation sheet. "
-    "Ours is one DPU's share of a kernel of our own in RTL, since all do the same work"
+    "PrIM's kernels on UPMEM's hardware, including the launch, from uPIMulator's validation sheet. "
+    "We run our own version of each kernel in RTL on one DPU, since all DPUs do the same work"
 )
+_ON_UPMEM = "the same measurements, against the preset upmem"
 _SAME_LOOPS = ("red", "va")  # our kernels whose inner loops are PrIM's
 # Kernel, DPUs, size, milliseconds.
 _KERNEL_MS = (
@@ -68,18 +69,17 @@ _KERNEL_MS = (
     ("va", 4, 9437184, 69.098),
 )
 _WHY = {
-    "va": "The kernel is bound by instructions, and its DMA is wholly hidden behind them. The "
-    "compiler unrolls the loop to {instructions_per_element:.1f} instructions an element, where "
-    "UPMEM's takes 8, and the hardware loses about 2 more cycles that grow with the DMA's bytes. "
-    "The preset upmem has both.",
-    "gemv": "Most of this comes from our source, not from the instruction set. It keeps its sum "
-    "in a register and reads only the 256 B of a row, in {instructions_per_row:,.0f} instructions. "
-    "PrIM's stores its sum for every element and reads 2 KiB a row.",
+    "va": "Instructions limit this kernel and hide its DMA. Our compiler unrolls the loop to "
+    "{instructions_per_element:.1f} instructions an element, where UPMEM's needs 8. The hardware "
+    "also loses about 2 cycles an element to the DMA. The preset upmem models both effects.",
+    "gemv": "The two programs differ. Ours keeps its sum in a register and reads only a row's "
+    "256 B, in {instructions_per_row:,.0f} instructions. PrIM's stores its sum for every element "
+    "and reads 2 KiB a row.",
 }
 _UPMEM_WHY = (
-    "That a DMA takes an issue slot for every 8 B is inferred from these times and from those of "
-    "PrIM's other programs. What remains is up to 1 cycle an element, and 0.5 ms in each run of "
-    "va. Their causes are not known."
+    "The preset assumes that a DMA takes an issue slot for every 8 B, which is inferred from "
+    "PrIM's times. The hardware takes up to 1 more cycle an element, and 0.5 ms more for each run "
+    "of va, for reasons that are not known."
 )
 
 _ADDITIONS = (
@@ -95,11 +95,10 @@ _ADDITION_CYCLES = (
 )
 
 _LINK = (
-    "downmem (benbii, November 2024), host transfers on UPMEM's hardware; partly interpolated. "
-    "Ours is the preset upmem"
+    "downmem (benbii, November 2024), host transfers on UPMEM's hardware, against the preset upmem"
 )
 _LINK_WHY = (
-    "The measurements are noisy and partly interpolated, and one smooth formula is fitted to all."
+    "The measurements are noisy and partly interpolated, and we fit one smooth formula to them all."
 )
 # DPUs, bytes for each, microseconds to them, microseconds back.
 _LINK_US = (
@@ -173,7 +172,7 @@ def kernel_figures(setup: Setup, on_upmem: bool = False) -> Iterator[Figure]:
         why = reasons.setdefault(kernel, _WHY.get(kernel, "").format(**run.metrics))
         shape = f"size {size:,}, {dpus} DPU{'s' * (dpus > 1)}"
         if on_upmem:
-            source, what = f"{_KERNELS}, on the preset upmem", f"{kernel} on upmem, {shape}"
+            source, what = _ON_UPMEM, f"{kernel} on upmem, {shape}"
             yield Figure(source, what, theirs, ours, "ms", calibrated=True, why=_UPMEM_WHY)
         else:
             # The launch's time is where the line through the rows of `red` meets size 0.
@@ -202,6 +201,5 @@ def link_figures(setup: Setup) -> Iterator[Figure]:
         (run,) = bench_link(setup, dpus=dpus, size=size)
         for word, theirs in zip(("to", "from"), times_us, strict=True):
             ours = 1e6 * run.breakdown_s[f"{word}_dpu"]
-            why = _LINK_WHY * (abs(ours / theirs - 1) > 0.1)
             what = f"{size:,} B {word} each of {dpus:,} DPUs"
-            yield Figure(_LINK, what, theirs, ours, "µs", calibrated=True, why=why)
+            yield Figure(_LINK, what, theirs, ours, "µs", calibrated=True, why=_LINK_WHY)

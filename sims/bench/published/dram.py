@@ -13,8 +13,8 @@ _SOURCE = (
     "its policies and queue sizes"
 )
 _WHY_LATENCY = (
-    "Our controller takes no cycles to pass a request to its bank, and DRAMsim3's takes about "
-    "two, which shows when each read waits for the one before."
+    "DRAMsim3's controller takes about two cycles to pass a request to its bank, and ours takes "
+    "none. This matters when only one read is in flight."
 )
 Point = tuple[str, int, int, int | None, float]
 """The pattern, the bytes in a row, the ranks, the most bursts in flight, and percent of peak."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Figure:
     source: str
     what: str
-    theirs: float
+    theirs: float | None
     ours: float | None
     """None if it cannot be reproduced here."""
     unit: str = ""

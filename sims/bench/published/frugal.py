@@ -20,8 +20,8 @@ _SOURCE = "Xie et al., Frugal (ASPLOS 2025)"
 _STEPS = 8
 _ENTITIES, _RELATIONS = 20_000, 100
 _SOFTWARE = (
-    "Their baselines spend most of a step in software, which a model of the hardware does not "
-    "show, and our lookup learner assumes 500 µs of compute under every policy."
+    "The paper's baselines spend most of a step in software, which we do not model. Our learner "
+    "`lookup` assumes 500 µs of compute under every policy."
 )
 
 
@@ -34,8 +34,8 @@ def figures(machine: Machine) -> Iterator[Figure]:
         (2.1, 3.3),
         [row["speedup"] for row in rows],
         "×",
-        "Theirs is training throughput. Ours is this computer's time for the queue alone, "
-        "against Python's heapq, and varies from run to run.",
+        "The paper gives training throughput. We time the queue alone against Python's heapq on "
+        "this computer, so our figure varies from run to run.",
     )
 
 
@@ -57,11 +57,12 @@ def _against_datacenter_gpus(machine: Machine) -> Iterator[Figure]:
         speeds.append(100 * (theirs.time_s or 0) / (ours.time_s or 1))
         per_dollar.append((ours.metrics[key] or 0) / (theirs.metrics[key] or 1))
     why = (
-        "Ours is frugal against p2p on generated data, with small models whose compute is a "
-        "roofline plus 50 µs, so the links weigh more than in their steps. Frugal hides a part of "
-        "its traffic behind that compute, and p2p hides none."
+        "We run the policy frugal against p2p, for DLRM and TransE on generated data, on 2 and 4 "
+        "devices. Our models are small, and their compute is a roofline plus 50 µs, so the links "
+        "weigh more than in the paper. Frugal hides some of its traffic behind that compute, and "
+        "p2p hides none."
     )
-    what = "RTX 3090s against A30s, DLRM and TransE on 2 and 4 devices"
+    what = "RTX 3090s against A30s"
     yield from _range(f"{what}: throughput", (89, 97), speeds, "%", why)
     yield from _range(f"{what}: throughput per dollar", (4.0, 4.3), per_dollar, "×", why)
 
@@ -76,18 +77,17 @@ def _microbenchmark(machine: Machine) -> Iterator[Figure]:
     def over_frugal(policy: str, key: str) -> list[float]:
         return [(r[policy].metrics[key] or 0) / (r["frugal"].metrics[key] or 1) for r in results]
 
+    exposed = {policy: over_frugal(policy, "exposed_s") for policy in policies[1:]}
+    gains = (f"{min(own):.1f} to {max(own):.1f}× over {name}" for name, own in exposed.items())
+    why = f"{_SOFTWARE} In the time that compute does not hide, Frugal gains {' and '.join(gains)}."
     for policy, baseline, theirs in (
         ("write-through", "write-through", (3.5, 5.3)),
         ("bounce", "HugeCTR (here, bounce)", (6.1, 8.7)),
     ):
-        exposed = over_frugal(policy, "exposed_s")
-        why = (
-            f"{_SOFTWARE} In exposed time alone, ours is {min(exposed):.1f} to {max(exposed):.1f}×."
-        )
         what = f"10 M keys on 8 devices: throughput over {baseline}"
         yield from _range(what, theirs, over_frugal(policy, "step_s"), "×", why)
     steps_ms = [1e3 * (r[p].metrics["step_s"] or 0) for r in results[3:] for p in policies[1:]]
-    yield from _range("A baseline's step for 2 MB of rows", (40, 60), steps_ms, "ms", _SOFTWARE)
+    yield from _range("A baseline's step for 2 MB of rows", (40, 60), steps_ms, "ms", why)
 
 
 def _run(

@@ -16,10 +16,10 @@ _CRITEO = "sparse:per_dpu=196608,features=1001471,nonzeros=39"
 _YFCC = "dense:per_dpu=3328,features=4095"
 _FIXED_YFCC = "dense:samples=851968,features=4095"
 _PEAK = (
-    "Theirs is against a measured program, ours against a roofline at peak rates that "
+    "The paper compares with a measured program. We compare with a roofline at peak rates, which "
     "pays nothing to synchronise."
 )
-_UNSTATED = "Our source does not name the algorithm; ours is ADMM."
+_UNSTATED = "The published figure names no algorithm, and we use ADMM."
 
 
 def figures(machine: Machine) -> Iterator[Figure]:
@@ -39,12 +39,12 @@ def figures(machine: Machine) -> Iterator[Figure]:
     few, many = (epoch(_FIXED_YFCC, "admm", "svm", 8, dpus) for dpus in (256, 2048))
     what = "YFCC: speed on 2,048 DPUs over 256"
     why = (
-        f"{_UNSTATED} Our kernel takes 16-bit features, and the quicker a kernel is, the more the "
-        "transfers count, which grow with the DPUs."
+        f"{_UNSTATED} Our kernel takes 16-bit features and is quicker, so the transfers, which "
+        "grow with the number of DPUs, weigh more."
     )
     yield Figure(_SOURCE, what, 7.43, _time_s(few) / _time_s(many), "×", why=why)
     for dpus, theirs_percent in ((256, 95.46), (2048, 92.17)):
-        why = "Needs the YFCC100M-HNfc6 data; generated samples give only its time and bytes."
+        why = "This needs the YFCC100M-HNfc6 data. Generated samples give only time and bytes."
         yield Figure(
             _SOURCE, f"YFCC: accuracy on {dpus:,} DPUs", theirs_percent, None, "%", why=why
         )
@@ -57,7 +57,7 @@ def figures(machine: Machine) -> Iterator[Figure]:
     what, slower = f"Criteo: time over {cpu['hardware']}", _time_s(criteo) / cpu["estimate_s"]
     yield Figure(_SOURCE, what, 2.43, slower, "×", why=f"{_UNSTATED} {_PEAK}")
 
-    why = "Measured on their CPU baseline, whose synchronisation is not modelled here."
+    why = "This is measured on the paper's CPU baseline, whose synchronisation we do not model."
     yield Figure(_SOURCE, "LR on the CPU: ADMM's speed over MA-SGD's", 39.79, None, "×", why=why)
 
 

@@ -13,7 +13,7 @@ from nearmem.sims.setup import Setup
 
 _MODEL = "Neugebauer et al., SIGCOMM 2018: model"
 _MEASURED = "Neugebauer et al., SIGCOMM 2018: measured"
-_GPUS = "GPUs on Gen4 x16: middle of the usual range"
+_GPUS = "the middle of the usual range for GPUs on Gen4 x16"
 
 # Payload Gb/s for write, read and both, with MPS 256, MRRS 512 and 64-bit addresses.
 GBPS = {
@@ -38,7 +38,7 @@ def figures(machine: Machine) -> Iterator[Figure]:
     for link, theirs in _LINK_LAYER_PERCENT.items():
         ours = 100 * link_layer_share(with_link(machine, link).pcie)
         what = f"{link}: acknowledgements, credit updates and skips"
-        yield Figure(_MODEL, what, theirs, ours, "%", True, "Our link takes this formula from it.")
+        yield Figure(_MODEL, what, theirs, ours, "%", True, "Our link uses the paper's formula.")
     for (link, row_bytes), rates in GBPS.items():
         for direction, theirs in zip(DIRECTIONS, rates, strict=True):
             job = bench_pcie(
@@ -52,7 +52,7 @@ def figures(machine: Machine) -> Iterator[Figure]:
 
 def _latencies(machine: Machine) -> Iterator[Figure]:
     """What a read adds to the time for which a descriptor keeps the engine busy."""
-    why = "Their device's time grows by 0.29 ns a byte. Only the wire's 0.15 ns is modelled."
+    why = "Their device's time grows by 0.29 ns a byte, of which we model the wire's 0.15 ns."
     with open_dma(Setup(machine=machine), 1) as dma:
         host, device = (dma.allocate(place, max(_READ_LATENCY_NS), 1) for place in (HOST, 0))
 
@@ -72,13 +72,13 @@ def _latencies(machine: Machine) -> Iterator[Figure]:
 
 
 def _copies(machine: Machine) -> Iterator[Figure]:
-    software = "A GPU's driver and runtime are not modelled, only a doorbell and an interrupt."
+    software = "We model a doorbell and an interrupt, but not a GPU's driver and runtime."
     for what, hops, gb_per_s, small_us in (
         ("host to device", 1, 25.5, 6.5),
         ("bounced", 2, 22, 15.5),
     ):
         bulk = _BULK_BYTES / _copy_ps(machine, _BULK_BYTES, hops) * PS_PER_NS
-        why = "The two hops overlap perfectly here." * (hops == 2)
+        why = "In our model the two hops overlap perfectly." * (hops == 2)
         yield Figure(_GPUS, f"a large copy, {what}", gb_per_s, bulk, "GB/s", why=why)
         small = _copy_ps(machine, 4, hops) / PS_PER_US
         yield Figure(_GPUS, f"a small copy, {what}", small_us, small, "µs", why=software)

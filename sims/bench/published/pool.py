@@ -12,7 +12,7 @@ _RECNMP = "RecNMP (Ke et al., ISCA 2020)"
 _AXDIMM = "AxDIMM (Ke et al., IEEE Micro 2022)"
 _TENSORDIMM = "TensorDIMM (Kwon et al., MICRO 2019)"
 _WITH_CACHE = {"pool.cache_kib": 128, "pool.clock_mhz": 600}
-_OUR_TRACE = "Ours is for uniform 256 B rows"
+_OUR_TRACE = "We simulate uniformly random 256 B rows"
 
 
 def figures(machine: Machine) -> list[Figure]:
@@ -24,8 +24,8 @@ def figures(machine: Machine) -> list[Figure]:
             theirs,
             _speedup(run(ranks)),
             "×",
-            why=f"{_OUR_TRACE}, since their traces are not public. It is one batch, so the units "
-            "wait while the host's eight threads pack its commands.",
+            why=f"{_OUR_TRACE}, since the paper's traces are not public. The run is one batch, so "
+            "the units wait while the host's eight threads pack its commands.",
         )
         for ranks, theirs in ((2, 1.96), (4, 3.83), (8, 7.35))
     ]
@@ -38,9 +38,9 @@ def figures(machine: Machine) -> list[Figure]:
             9.8,
             _speedup(_run(load_machine(machine, _WITH_CACHE), 8, alpha=0.9)),
             "×",
-            why="Their production traces are not public. Ours is for Zipf 0.9 with units at 600 "
-            "MHz, against a host whose own warm cache serves the hot rows too. The units also wait "
-            "while eight threads pack the one batch.",
+            why="We simulate Zipf 0.9 with units at 600 MHz, in place of the paper's production "
+            "traces. Our host has a warm cache of its own, which also serves the hot rows, and the "
+            "units again wait for the commands.",
         ),
         Figure(
             _RECNMP,
@@ -48,7 +48,7 @@ def figures(machine: Machine) -> list[Figure]:
             45.8,
             _saved_percent(run(8)),
             "%",
-            why="Ours counts the DRAM, the channel and the hop from the chips to the unit, which "
+            why="We count the DRAM, the channel and the hop from the chips to the unit, which "
             "costs 70% as much as the channel.",
         ),
         Figure(
@@ -57,7 +57,7 @@ def figures(machine: Machine) -> list[Figure]:
             1.89,
             _speedup(run(2)),
             "×",
-            why=f"{_OUR_TRACE} in simulation; theirs is measured on an FPGA module.",
+            why=f"{_OUR_TRACE}. The paper measured an FPGA module.",
         ),
         Figure(
             _AXDIMM,
@@ -65,7 +65,7 @@ def figures(machine: Machine) -> list[Figure]:
             31.6,
             _saved_percent(run(2)),
             "%",
-            why="Ours counts the same parts, and not an FPGA's own power.",
+            why="We count the DRAM, the channel and the hop, but not an FPGA's own power.",
         ),
         Figure(
             _TENSORDIMM,

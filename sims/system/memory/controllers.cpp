@@ -210,6 +210,14 @@ API uint64_t finish(Controllers *self, uint64_t *counts) {
   return cycles;
 }
 
+// A cache on its own, of any kind of entry. `look_up` says which of the keys missed.
+API Cache *create_cache(uint64_t entries) { return new Cache(entries); }
+API void destroy_cache(Cache *self) { delete self; }
+
+API void look_up(Cache *self, size_t count, const uint64_t *keys, bool *missed) {
+  for (size_t i = 0; i < count; i++) missed[i] = !self->touch(keys[i], READ, [](uint64_t) {}).hit;
+}
+
 API size_t commands(Controllers *self, const Dram::Command **first) {
   *first = self->log.data();
   return self->log.size();

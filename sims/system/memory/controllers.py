@@ -30,6 +30,9 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "begin": (None, _POINTER, _U64),
     "flush": (None, _POINTER),
     "finish": (_U64, _POINTER, _POINTER),
+    "create_cache": (_POINTER, _U64),
+    "destroy_cache": (None, _POINTER),
+    "look_up": (None, _POINTER, _SIZE, _POINTER, _POINTER),
     "commands": (_SIZE, _POINTER, _POINTER),
 }
 LOG_ENTRY = np.dtype(
@@ -178,6 +181,22 @@ class Controllers:
         if link_ps := machine.cxl.burst_ps * max(reads, writes):
             time_ps = max(time_ps, link_ps + max(machine.cxl.round_trip_ps - ahead_ps, 0))
         return Traffic(time_ps, max(bursts - misses, 0), misses, reads, writes, activates)
+
+
+class Cache:
+    """A cache like that of `Controllers`, with so many entries and no memory behind it."""
+
+    def __init__(self, entries: int) -> None:
+        self._library = _library()
+        self._native = self._library.create_cache(entries)
+        weakref.finalize(self, self._library.destroy_cache, self._native)
+
+    def misses(self, keys: ArrayLike) -> NDArray[np.bool_]:
+        """Looks the keys up in order, and says which of them missed."""
+        keys = np.ascontiguousarray(keys, np.int64)
+        missed = np.zeros(len(keys), np.bool_)
+        self._library.look_up(self._native, len(keys), keys.ctypes, missed.ctypes)
+        return missed
 
 
 class Rates(NamedTuple):

@@ -1,0 +1,137 @@
+"""The simulated host with this computer's measured keys, against real programs on this computer."""
+
+import time
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from nearmem.host_driver import progress
+from nearmem.host_driver.data.generators import TraceGenerator
+from nearmem.host_driver.data.limits import size_text
+from nearmem.models.machine import Machine, load_machine
+from nearmem.sims.bench.host import measure_host
+from nearmem.sims.bench.host_file import doubts, measured_machine
+from nearmem.sims.bench.published.figure import Figure
+from nearmem.sims.bench.sgd import Sgd
+from nearmem.sims.experiments.pool.run import PoolJob, run_pool
+from nearmem.sims.setup import Setup
+
+_LOOKUPS, _BATCH, _ROUNDS = 2**17, 2048, 8
+_WARMING_BYTES = 2**28
+_NEEDS_TORCH = "PyTorch is not installed. `pip install 'nearmem[torch]'` adds it."
+
+
+class Case(NamedTuple):
+    table_mib: float
+    width: int
+    alpha: float
+    bag: int
+
+    def __str__(self) -> str:
+        law = f"Zipf {self.alpha:g}" if self.alpha else "uniform"
+        return f"{size_text(self.table_mib * 2**20)}, width {self.width}, {law}, bags of {self.bag}"
+
+    @property
+    def generator(self) -> TraceGenerator:
+        rows, bags = round(self.table_mib * 2**20) // (4 * self.width), _LOOKUPS // self.bag
+        return TraceGenerator("zipf", self.alpha, rows, (self.bag,), -(-bags // _BATCH) * _BATCH)
+
+
+# The measurement has none of these table sizes or bag sizes, and none of these skews.
+CASES = (
+    Case(0.375, 32, 0, 40),
+    Case(0.375, 128, 0.9, 10),
+    Case(3, 16, 0, 80),
+    Case(3, 256, 0.6, 20),
+    Case(20, 48, 0, 20),
+    Case(20, 128, 1.1, 80),
+    Case(100, 32, 0.9, 4),
+    Case(100, 192, 0, 40),
+    Case(400, 16, 0.6, 20),
+    Case(400, 64, 0.9, 80),
+    Case(400, 128, 0, 1),
+    Case(1500, 32, 0, 80),
+    Case(1500, 96, 1.1, 40),
+    Case(1500, 256, 0.9, 10),
+)
+
+
+def figures(machine: Machine) -> Iterator[Figure]:
+    """It begins from the default machine, whatever `machine` is."""
+    found = measure_host()
+    mine = measured_machine(found, Machine())
+    source = (
+        f"PyTorch's `embedding_bag` on this computer ({found.cpu}), in nanoseconds a look-up. Ours "
+        "is the run `host` of `nearmem pool` on the same indices, with the machine file from "
+        "`nearmem machine --measure`. Nothing in that file is fitted to PyTorch or to these cases"
+    )
+    cases = [case for case in CASES if case.table_mib * 2**20 <= found.table_bytes]
+    counts, busy = sorted({1, mine.host.threads}), " ".join(doubts(found, mine))
+    if find_spec("torch"):
+        for (threads, case), theirs in pytorch_ns(cases, counts).items():
+            what = f"{threads} thread{'s' * (threads > 1)}, {case}"
+            ours = simulated_ns(case, load_machine(mine, {"host.threads": threads}))
+            yield Figure(
+                source, what, _rounded(theirs), _rounded(ours), "ns", why=busy * (threads > 1)
+            )
+    else:
+        yield Figure(source, "every case", None, None, why=_NEEDS_TORCH)
+    source = (
+        "The SGD loops of `sims/bench/sgd.cpp` on one thread of this computer, in nanoseconds a "
+        "value. Ours is `nearmem linear --algo cpu` with that file, whose rates come from samples "
+        "of other shapes"
+    )
+    for what, theirs, ours in Sgd(20, seed=0).checks(load_machine(mine, {"host.threads": 1})):
+        yield Figure(source, what, _rounded(theirs), _rounded(ours), "ns")
+
+
+def simulated_ns(case: Case, machine: Machine) -> float:
+    generator, job = case.generator, PoolJob(dim=case.width, batch=_BATCH, placement="table")
+    result = run_pool(generator, job, Setup(machine=machine, engine="model", timing_only=True))
+    return 1e9 * (result["host"].time_s or 0) / (generator.bags * case.bag)
+
+
+def pytorch_ns(cases: list[Case], counts: list[int]) -> dict[tuple[int, Case], float]:
+    """For each number of threads and case, the best of several rounds. Before each, other indices
+    of the same distribution go through the caches, which the simulation assumes too."""
+    import torch
+    from torch.nn.functional import embedding_bag
+
+    times_ns, usual = {(n, case): [] for n in counts for case in cases}, torch.get_num_threads()
+    values = torch.ones(round(max(case.table_mib for case in cases) * 2**18))
+
+    @cache
+    def calls(case: Case, step: int) -> list[tuple[Any, Any, Any]]:
+        (bags,) = (generator := case.generator).batch(step, generator.bags).tables
+        table = values[: bags.rows * case.width].view(bags.rows, case.width)
+        batches = torch.from_numpy(bags.indices).split(_BATCH * case.bag)
+        return [(own, table, torch.arange(0, len(own), case.bag)) for own in batches]
+
+    def lookup_ns(case: Case, step: int, threads: int) -> float:
+        clock, batches = (
+            time.thread_time_ns if threads == 1 else time.perf_counter_ns,
+            calls(case, step),
+        )
+        start_ns = clock()
+        for batch in batches:
+            embedding_bag(*batch, mode="sum")
+        return (clock() - start_ns) / (case.generator.bags * case.bag)
+
+    try:
+        with progress.task("Timing PyTorch", _ROUNDS) as advance:
+            for _ in range(_ROUNDS):
+                for (threads, case), own in times_ns.items():
+                    torch.set_num_threads(threads)
+                    warming_bytes = min(4 * case.table_mib * 2**20, _WARMING_BYTES)
+                    for step in range(1 + int(warming_bytes / _LOOKUPS / 4 / case.width)):
+                        lookup_ns(case, 1 + step, threads)
+                    own.append(lookup_ns(case, 0, threads))
+                advance(1)
+    finally:
+        torch.set_num_threads(usual)
+    return {key: min(own) for key, own in times_ns.items()}
+
+
+def _rounded(time_ns: float) -> float:
+    return float(f"{time_ns:.3g}")
