@@ -25,6 +25,7 @@ _LEAST_TABLE_BITS, _LEAST_TOP_BITS, _MOST_TOP_BITS = 17, 26, 31
 _SHORT_BAG, _ALPHAS = 2, (0.7, 1.0, 1.25)
 _ROUNDS, _LEAST_ROUNDS = 8, 2
 _ONE_THREAD_S, _ALL_THREADS_S = 20, 6
+_QUIET_SHARE = 0.8
 _SCALES = 0.8  # threads that each keep this share of one thread's rate have filled nothing
 
 
@@ -43,6 +44,10 @@ class Measurement(NamedTuple):
     """Whether the memory limits those rates. Otherwise the threads do."""
     running_share: float
     """The share of the time in which the threads ran together. Other programs lower it."""
+
+    @property
+    def was_busy(self) -> bool:
+        return self.running_share < _QUIET_SHARE
 
 
 def measure_host(

@@ -17,7 +17,6 @@ from nearmem.sims.bench.host import Measurement
 
 _CHANNELS = 1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64
 _SHARE_OF_PEAK = 0.97  # that the DRAM's model reaches while another rank hides each refresh
-_QUIET_SHARE = 0.8
 _LINE = 98
 
 _HOST = {
@@ -78,7 +77,7 @@ def measured_toml(found: Measurement, base: Machine, given: Collection[str] = ()
 
 def doubts(found: Measurement, machine: Machine) -> Iterator[str]:
     """Sentences on what may make the measured `machine` differ from the computer."""
-    if found.running_share < _QUIET_SHARE:
+    if found.was_busy:
         yield (
             f"Other programs left the threads only {found.running_share:.0%} of the time, so the "
             "rates of all threads together may be too high. Measure again on an idle computer."

@@ -62,7 +62,12 @@ class Kernels:
             self._library.together(function, _word(words), _word(times_ns), thread, threads)
 
         with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(call, range(threads)))
+            try:
+                others = pool.map(call, range(1, threads))
+                call(0)
+                list(others)
+            finally:
+                times_ns[:, 0] = 1  # after Ctrl-C, no thread waits for one that will never arrive
         _, starts_ns, ends_ns, cpu_ns = times_ns.T
         self.running_shares.append(cpu_ns.max() / (ends_ns.max() - starts_ns.min()))
         return int(cpu_ns.max())

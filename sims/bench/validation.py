@@ -120,7 +120,8 @@ def _agreement(runs: Sequence[Run]) -> str:
     if not (known := [abs(error) for error in errors if error is not None]):
         return "No figure can be recomputed here."
     tenth, fifth = (sum(error <= most for error in known) for most in (0.1, 0.2))
-    text = f"Of {len(known)} figures, {tenth} agree within 10% and {fifth} within 20%."
+    text = f"Of {len(known)} figures, {'all' if tenth == len(known) else tenth} agree within 10%"
+    text += f" and {fifth} within 20%." if fifth > tenth else "."
     missing = len(errors) - len(known)
     return text + f" Another {missing} cannot be recomputed here." * bool(missing)
 

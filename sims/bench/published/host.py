@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from nearmem.host_driver import progress
@@ -11,7 +12,7 @@ from nearmem.host_driver.data.generators import TraceGenerator
 from nearmem.host_driver.data.limits import size_text
 from nearmem.models.machine import Machine, load_machine
 from nearmem.sims.bench.host import measure_host
-from nearmem.sims.bench.host_file import doubts, measured_machine
+from nearmem.sims.bench.host_file import measured_machine
 from nearmem.sims.bench.published.figure import Figure
 from nearmem.sims.bench.sgd import Sgd
 from nearmem.sims.experiments.pool.run import PoolJob, run_pool
@@ -19,6 +20,12 @@ from nearmem.sims.setup import Setup
 
 _LOOKUPS, _BATCH, _ROUNDS = 2**17, 2048, 8
 _WARMING_BYTES = 2**28
+_BUSY = "Other programs were running, so PyTorch's threads could not be timed together."
+_SHORT_BAG = 10
+_FRAMEWORK = (
+    "PyTorch also spends time on each call and each bag outside its kernel. We do not model that, "
+    "and it matters most for short bags."
+)
 _NEEDS_TORCH = "PyTorch is not installed. `pip install 'nearmem[torch]'` adds it."
 
 
@@ -64,17 +71,20 @@ def figures(machine: Machine) -> Iterator[Figure]:
     source = (
         f"PyTorch's `embedding_bag` on this computer ({found.cpu}), in nanoseconds a look-up. Ours "
         "is the run `host` of `nearmem pool` on the same indices, with the machine file from "
-        "`nearmem machine --measure`. Nothing in that file is fitted to PyTorch or to these cases"
+        "`nearmem machine --measure`. Nothing in that file is fitted to PyTorch or to these cases. "
+        f"PyTorch takes {_BATCH:,} bags a call, and each call's best time of {_ROUNDS} counts. "
+        "A shared virtual machine changes its speed between the two timings, so errors vary by run"
     )
     cases = [case for case in CASES if case.table_mib * 2**20 <= found.table_bytes]
-    counts, busy = sorted({1, mine.host.threads}), " ".join(doubts(found, mine))
     if find_spec("torch"):
+        counts = [1] if found.was_busy else sorted({1, mine.host.threads})
         for (threads, case), theirs in pytorch_ns(cases, counts).items():
             what = f"{threads} thread{'s' * (threads > 1)}, {case}"
             ours = simulated_ns(case, load_machine(mine, {"host.threads": threads}))
-            yield Figure(
-                source, what, _rounded(theirs), _rounded(ours), "ns", why=busy * (threads > 1)
-            )
+            why = _FRAMEWORK * (case.bag <= _SHORT_BAG)
+            yield Figure(source, what, _rounded(theirs), _rounded(ours), "ns", why=why)
+        if found.was_busy:
+            yield Figure(source, f"{mine.host.threads} threads", None, None, why=_BUSY)
     else:
         yield Figure(source, "every case", None, None, why=_NEEDS_TORCH)
     source = (
@@ -93,12 +103,13 @@ def simulated_ns(case: Case, machine: Machine) -> float:
 
 
 def pytorch_ns(cases: list[Case], counts: list[int]) -> dict[tuple[int, Case], float]:
-    """For each number of threads and case, the best of several rounds. Before each, other indices
-    of the same distribution go through the caches, which the simulation assumes too."""
+    """For each number of threads and case, a look-up's time, from each batch's best in several
+    rounds. Other indices of the same distribution first warm the caches, as in the simulation."""
     import torch
     from torch.nn.functional import embedding_bag
 
-    times_ns, usual = {(n, case): [] for n in counts for case in cases}, torch.get_num_threads()
+    times_ns = {(threads, case): list[list[int]]() for threads in counts for case in cases}
+    usual = torch.get_num_threads()
     values = torch.ones(round(max(case.table_mib for case in cases) * 2**18))
 
     @cache
@@ -108,15 +119,16 @@ def pytorch_ns(cases: list[Case], counts: list[int]) -> dict[tuple[int, Case], f
         batches = torch.from_numpy(bags.indices).split(_BATCH * case.bag)
         return [(own, table, torch.arange(0, len(own), case.bag)) for own in batches]
 
-    def lookup_ns(case: Case, step: int, threads: int) -> float:
+    def batches_ns(case: Case, step: int, threads: int) -> list[int]:
         clock, batches = (
-            time.thread_time_ns if threads == 1 else time.perf_counter_ns,
+            time.perf_counter_ns if threads > 1 else time.thread_time_ns,
             calls(case, step),
         )
-        start_ns = clock()
+        moments_ns = [clock()]
         for batch in batches:
             embedding_bag(*batch, mode="sum")
-        return (clock() - start_ns) / (case.generator.bags * case.bag)
+            moments_ns.append(clock())
+        return [end - start for start, end in pairwise(moments_ns)]
 
     try:
         with progress.task("Timing PyTorch", _ROUNDS) as advance:
@@ -125,12 +137,15 @@ def pytorch_ns(cases: list[Case], counts: list[int]) -> dict[tuple[int, Case], f
                     torch.set_num_threads(threads)
                     warming_bytes = min(4 * case.table_mib * 2**20, _WARMING_BYTES)
                     for step in range(1 + int(warming_bytes / _LOOKUPS / 4 / case.width)):
-                        lookup_ns(case, 1 + step, threads)
-                    own.append(lookup_ns(case, 0, threads))
+                        batches_ns(case, 1 + step, threads)
+                    own.append(batches_ns(case, 0, threads))
                 advance(1)
     finally:
         torch.set_num_threads(usual)
-    return {key: min(own) for key, own in times_ns.items()}
+    return {
+        (threads, case): sum(map(min, zip(*own, strict=True))) / (case.generator.bags * case.bag)
+        for (threads, case), own in times_ns.items()
+    }
 
 
 def _rounded(time_ns: float) -> float:
