@@ -49,13 +49,19 @@ def table_values(size_bytes: int) -> Array:
 
 
 class Gathers:
-    """Every table is the first part of one array. Each call draws new rows, so that it finds in the
-    caches only what a long run would, and each result is compared with NumPy's."""
+    """Every table is a part of one array. Each call draws new rows, so that it finds in the caches
+    only what a long run would, and each result is compared with NumPy's."""
 
     def __init__(self, kernels: Kernels, size_bytes: int, threads: int) -> None:
         self._kernels, self._random = kernels, np.random.default_rng(0)
         self._values, self._skewed = table_values(size_bytes), dict[Point, Array]()
         self._sums = [aligned(_BATCH * max(WIDTHS), np.float32) for _ in range(threads)]
+        self._place = 0.0
+
+    def move(self) -> None:
+        """Puts the tables elsewhere in the array. Some parts of it are slower than others, above
+        all the pages that the system hands out first."""
+        self._place = self._random.random()
 
     def warm(self, table_bytes: int, threads: int = 1) -> None:
         """Fills the caches with the rows of such a table."""
@@ -111,7 +117,9 @@ class Gathers:
         return (first + np.add.outer(share * np.arange(threads), np.arange(count))) % point.rows
 
     def _gather_ns(self, point: Point, keys: Array) -> float:
-        table, bags = self._values.reshape(-1, point.width), min(_BATCH, keys.shape[1] // point.bag)
+        page = int(self._place * (self._values.nbytes - point.table_bytes)) // mmap.PAGESIZE
+        table = self._values[page * mmap.PAGESIZE // 4 :].reshape(-1, point.width)
+        bags = min(_BATCH, keys.shape[1] // point.bag)
         offsets = point.bag * np.arange(bags + 1)
         shape = np.array([point.rows, point.width, keys.shape[1] // offsets[-1]])
         pairs = list(zip(keys, self._sums, strict=False))

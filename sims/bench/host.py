@@ -99,6 +99,7 @@ def _on_one_thread(
     """The time of a look-up at each point, and the memory's latency. Both are lower quartiles."""
     times_ns, latencies_ns = defaultdict[Point, list[float]](list), []
     for _ in rounds:
+        gathers.move()
         for bits in range(_LEAST_TABLE_BITS, top_bytes.bit_length()):
             gathers.warm(2**bits)
             points = [Point(2**bits, width) for width in reversed(WIDTHS)]

@@ -29,11 +29,11 @@ class Kernels:
         flags = [*extension.flags, "-ffp-contract=fast", *["-mfma"] * ("-mavx2" in extension.flags)]
         flags += [f"-D{name}={value}" for name, value in {**defines, "LANES": self.lanes}.items()]
         # The kernels do without the C++ library, which Zig would take a minute to build.
-        words = ["-shared", "-fno-exceptions", "-nostdlib", *flags, source, _TOGETHER, "-lc"]
+        words = ["-shared", "-fno-exceptions", "-nostdlib", *flags]
         folder = cached(
             "bench-host",
-            [compiler.identity, source, _TOGETHER, *flags],
-            lambda folder: compiler.run(folder, *words, "-o", "host.so"),
+            [compiler.identity, source, _TOGETHER, *words],
+            lambda folder: compiler.run(folder, *words, source, _TOGETHER, "-lc", "-o", "host.so"),
         )
         self._library = ctypes.CDLL(str(folder / "host.so"))
         self.running_shares: list[float] = []

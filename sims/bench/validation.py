@@ -89,8 +89,8 @@ def tables(run: Run, *, is_short: bool = False) -> Iterator[Table]:
     """One for each source. If it `is_short`, a long table sums up its small errors in a note."""
     figures = run.tables["figures"]
     for source in dict.fromkeys(row["source"] for row in figures):
-        rows = [row for row in figures if row["source"] == source]
-        about, summary = f"Source: {source}.", []
+        rows: list[Row] = [row for row in figures if row["source"] == source]
+        about, summary = f"Source: {source}.", list[str]()
         if all_calibrated := all(row["calibrated"] for row in rows):
             about += " All these figures are calibrated."
         if is_short and len(rows) > _LONG_TABLE and run.name != "host":
@@ -123,7 +123,7 @@ def _agreement(runs: Sequence[Run]) -> str:
     text = f"Of {len(known)} figures, {'all' if tenth == len(known) else tenth} agree within 10%"
     text += f" and {fifth} within 20%." if fifth > tenth else "."
     missing = len(errors) - len(known)
-    return text + f" Another {missing} cannot be recomputed here." * bool(missing)
+    return text + f" {missing} more cannot be recomputed here." * bool(missing)
 
 
 def _shortened(rows: Sequence[Row]) -> tuple[list[Row], list[str]]:

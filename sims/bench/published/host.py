@@ -115,7 +115,7 @@ def pytorch_ns(cases: list[Case], counts: list[int]) -> dict[tuple[int, Case], f
     @cache
     def calls(case: Case, step: int) -> list[tuple[Any, Any, Any]]:
         (bags,) = (generator := case.generator).batch(step, generator.bags).tables
-        table = values[: bags.rows * case.width].view(bags.rows, case.width)
+        table = values[-bags.rows * case.width :].view(bags.rows, case.width)  # see Gathers.move
         batches = torch.from_numpy(bags.indices).split(_BATCH * case.bag)
         return [(own, table, torch.arange(0, len(own), case.bag)) for own in batches]
 

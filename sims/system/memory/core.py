@@ -49,7 +49,7 @@ class Core:
             beyond = max(sizes[left].sum() / sizes.sum(), missed)
             exposed, core_held = max(is_exposed.mean(), missed), is_exposed.mean() - left.mean()
         held = exposed and exposed * held_share(missed / exposed)
-        return {event: np.count_nonzero(own) for event, own in flags.items()} | {
+        return {event: float(own.sum()) for event, own in flags.items()} | {
             Event.CORE_HIT_BYTE: BURST_BYTES
             * (core_hits := min(round(lines * (1 - beyond)), hits)),
             Event.HIT_BYTE: BURST_BYTES * (hits - core_hits),
@@ -84,5 +84,5 @@ class Core:
         total_bytes, addresses = sum(shape.packed_bytes for shape in self._shapes), []
         for shape, (values, _) in zip(self._shapes, self._spans, strict=True):
             own = min(int(count * shape.packed_bytes / total_bytes) + 2, shape.rows)
-            addresses.append(values.of(np.linspace(0, shape.rows - 1, own).round())[0])
+            addresses.append(values.of(np.linspace(0, shape.rows - 1, own, dtype=np.int64))[0])
         return np.random.default_rng(0).permutation(np.concatenate(addresses))

@@ -23,7 +23,7 @@ def test_update_restores_one_part_of_the_manuals_page(cli, tmp_path):
 
 def test_update_leaves_any_other_file_alone(cli, tmp_path):
     (page := tmp_path / "notes.md").write_text("# My notes\n")
-    assert "begins with '# Validation'" in cli("validate", "--update", page, status=2).err
+    assert "begins with '# Validation'" in cli("validate", "--update", page).err
     assert page.read_text() == "# My notes\n"
 
 
