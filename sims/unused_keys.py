@@ -33,7 +33,7 @@ def name_unused_keys(result: Result, machine: Machine) -> Result:
 def unused_remarks(machine: Machine, command: str, config: Mapping[str, Any]) -> Iterator[str]:
     found: dict[str, list[str]] = {}
     for key, reason in unused_keys(machine, command, config).items():
-        if key in machine.given_keys:
+        if key in machine.given_keys - machine.measured_keys:
             found.setdefault(reason, []).append(key)
     for reason, keys in found.items():
         if len(keys) > _MOST_NAMED + 1:

@@ -55,7 +55,7 @@ class Machine(Section):
 
     @property
     def measured_keys(self) -> frozenset[str]:
-        """The keys that `nearmem machine --measure` has set. They are not among the given ones."""
+        """Those of the given keys that `nearmem machine --measure` has set."""
         return self._measured_keys
 
     def __eq__(self, other: object) -> bool:

@@ -250,9 +250,9 @@ def _changed(machine: Machine, layers: Iterable[list[_Setting]]) -> Machine:
                 measured.add(name.lower())
             elif is_change:
                 measured.discard(name.lower())
-            if is_measured or place.startswith(str(_PRESETS)):
+            if place.startswith(str(_PRESETS)):
                 given.discard(name.lower())
-            elif is_change:
+            elif is_change or is_measured:
                 given.add(name.lower())
     try:
         changed = Machine.model_validate(sections)

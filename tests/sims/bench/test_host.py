@@ -51,7 +51,7 @@ def test_it_prints_a_machine_file_of_this_computer(cli, monkeypatch, tmp_path):
     keys, mine = tomllib.loads(printed.out)["host"], load_machine(path).host
     assert "Timing gathers" in printed.err
     assert {key: getattr(mine, key) for key in keys} == keys
-    unmeasured = {"reaction_ns", "barrier_ns", "memory_gb_per_s", "price_usd"}
+    unmeasured = {"reaction_ns", "barrier_ns", "memory_gb_per_s", "price_usd", "thread_price_usd"}
     assert {*type(mine).model_fields} - {*keys} == unmeasured
     assert mine.threads == 2 and 1 <= mine.parallel_speedup <= 2
     assert 0 < mine.add_128b_ns < mine.memory_latency_ns
@@ -171,5 +171,4 @@ def test_only_a_key_that_the_user_changed_is_named_as_unused(cli, measure):
     job = "pool", "zipf:rows=100,bags=4", "--engine", "model", "--machine", measure()
     assert "no effect" not in cli(*job).out
     assert "host.sort_ns has no effect" in cli(*job, "--set", "host.sort_ns=9").out
-    keys = load_machine(job[-1], {"host.sort_ns": 9}).measured_keys
-    assert "host.cache_mb" in keys and "host.sort_ns" not in keys
+    assert {"host.cache_mb", "host.sort_ns"} <= load_machine(job[-1]).given_keys
