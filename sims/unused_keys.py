@@ -41,6 +41,13 @@ def unused_remarks(machine: Machine, command: str, config: Mapping[str, Any]) ->
         *first, last = keys
         subject = f"{', '.join(first)} and {last} have" if first else f"{last} has"
         yield f"{subject} no effect, since {reason}."
+    host, changed = machine.host, machine.given_keys - machine.measured_keys
+    is_capped = "host.parallel_speedup" in machine.measured_keys and host.threads > host.speedup + 1
+    if is_capped and "host.threads" in changed:
+        yield (
+            f"The {host.threads} threads are only {host.speedup:g} times as fast as one, since "
+            "host.parallel_speedup limits them to what was measured."
+        )
 
 
 def unused_keys(machine: Machine, command: str, config: Mapping[str, Any]) -> dict[str, str]:

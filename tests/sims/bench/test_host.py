@@ -20,7 +20,13 @@ from nearmem.sims.system.memory.controllers import dram_rates
 LAPTOP = host.Measurement(
     cpu="A laptop",
     table_bytes=2**30,
-    keys={"threads": 4, "memory_gib": 15.5, "cache_mb": 8.0, "sort_ns": 4.0},
+    keys={
+        "threads": 4,
+        "memory_gib": 15.5,
+        "parallel_speedup": 2.5,
+        "cache_mb": 8.0,
+        "sort_ns": 4.0,
+    },
     errors=[0.1],
     read_gb_per_s=30,
     update_gb_per_s=12,
@@ -171,4 +177,6 @@ def test_only_a_key_that_the_user_changed_is_named_as_unused(cli, measure):
     job = "pool", "zipf:rows=100,bags=4", "--engine", "model", "--machine", measure()
     assert "no effect" not in cli(*job).out
     assert "host.sort_ns has no effect" in cli(*job, "--set", "host.sort_ns=9").out
+    assert "parallel_speedup" not in cli(*job).out
+    assert "The 8 threads are only 2.5 times" in cli(*job, "--set", "host.threads=8").out
     assert {"host.cache_mb", "host.sort_ns"} <= load_machine(job[-1]).given_keys

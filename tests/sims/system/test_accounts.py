@@ -15,6 +15,9 @@ def machines(draw):
     """Each makes other parts scarce. None changes the RTL or its fitted model."""
     keys = {
         "host.threads": [1, 4, 56],
+        "host.parallel_speedup": [0, 3],
+        "host.core_gb_per_s": [0, 100],
+        "host.tlb_miss_ns": [0, 50],
         "host.cache_mb": [0, 0.25, 105],
         "host.cache_gb_per_s": [5, 560],
         "host.count_ns": [0, 50],
