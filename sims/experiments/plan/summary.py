@@ -48,10 +48,11 @@ def row(tried: Tried, run: Run) -> dict[str, Any]:
 def rivals(ranked: Sequence[Tried]) -> list[Tried]:
     """Those that are within the error of the best. Units that do nothing only add to a price."""
     best, *others = ranked
+    has_host = any(each.option.name == HOST for each in ranked)
     return [
         each
         for each in others
-        if not (each.is_idle and best.option.name == HOST)
+        if not (each.is_idle and has_host)
         and is_close(best.value, each.value, margin(best.run, each.run))
     ]
 
