@@ -18,6 +18,7 @@ from nearmem.models.machine.host import HostConfig
 from nearmem.models.machine.pcie import PcieConfig
 from nearmem.models.machine.pool import PoolConfig
 from nearmem.models.machine.section import Section
+from nearmem.models.text import flattened
 
 _SOCKET_GIB = 4096  # sixteen modules of 256 GiB, two on each of eight channels
 
@@ -86,6 +87,11 @@ class Machine(Section):
     def changed(self, section: str, **keys: object) -> Self:
         """This machine with other values in one section, which are not checked."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=keys)})
+
+    def differences(self, other: "Machine") -> dict[str, object]:
+        """The dotted keys that `other` has differently, with this machine's values."""
+        theirs = dict(flattened(other.model_dump()))
+        return {key: value for key, value in flattened(self.model_dump()) if value != theirs[key]}
 
     def with_ranks(self, ranks: int | None) -> Self:
         """This machine with so many ranks, on as many of its channels as they fill evenly."""

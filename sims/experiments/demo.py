@@ -22,6 +22,7 @@ from nearmem.sims.native.build import compile_together
 from nearmem.sims.report.verdicts import amount, pace
 from nearmem.sims.result import Result
 from nearmem.sims.setup import Setup
+from nearmem.sims.unused_keys import unused_keys
 
 _DPUS, _DEVICES = 8, 4
 
@@ -122,14 +123,24 @@ def run_demo(setup: Setup) -> Result:
     runs, configs, shared = [], {}, setup.config()
     for number, (name, job) in enumerate(JOBS.items(), 1):
         with progress.task(f"{number} of {len(JOBS)}: {job.title}"):
-            kept = None if setup.kept is None else setup.kept.setdefault(name, {})
-            effort = setup.trial_effort // len(JOBS)
-            own = job.run(replace(setup, checkpoints=None, kept=kept, trial_effort=effort))
+            own = _run_job(name, replace(setup, checkpoints=None))
         runs += [replace(run, name=f"{name}/{run.name}", tables={}) for run in own]
         configs[name] = {key: value for key, value in own.config.items() if key not in shared}
     result = Result(command="demo", config=setup.config(**configs), runs=runs)
     result.verdict = " ".join(gain(result, name) for name in JOBS)
     return result
+
+
+def _run_job(name: str, setup: Setup) -> Result:
+    """A trial repeats the job only if it has changed a key that this job uses."""
+    kept = None if setup.kept is None else setup.kept.setdefault(name, {})
+    setup = replace(setup, kept=kept, trial_effort=setup.trial_effort // len(JOBS))
+    if not setup.trial_effort:
+        return JOBS[name].run(setup)
+    machine, first = setup.once("first trial", lambda: (setup.machine, JOBS[name].run(setup)))
+    unused = unused_keys(machine, first.command, first.config)
+    is_same = all(key in unused for key in setup.machine.differences(machine))
+    return first if is_same else JOBS[name].run(setup)
 
 
 def gain(result: Result, job: str) -> str:

@@ -9,7 +9,6 @@ from nearmem.host_driver.data import ReadOptions
 from nearmem.models.machine import Machine, load_machine
 from nearmem.models.machine.prices import host_usd
 from nearmem.models.settings import declared
-from nearmem.models.text import flattened
 from nearmem.sims.experiments.embed.settings import EmbedSettings
 from nearmem.sims.experiments.plan.trying import Tried
 from nearmem.sims.experiments.pool.settings import PoolJob
@@ -53,8 +52,8 @@ def _flags(settings: type, values: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _machine_flags(machine: Machine, source: str | None, unused: set[str]) -> list[str]:
-    start, words = dict(flattened(load_machine(source).model_dump())), []
-    for key, value in flattened(machine.model_dump()):
-        if value != start[key] and key not in unused:
+    words = []
+    for key, value in machine.differences(load_machine(source)).items():
+        if key not in unused:
             words += ["--set", f"{key}={str(value).lower().removesuffix('.0')}"]
     return ["--machine", source, *words] if source else words

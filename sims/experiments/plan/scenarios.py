@@ -12,7 +12,6 @@ from typing import NamedTuple
 from nearmem.host_driver import progress
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine, load_machine
-from nearmem.models.text import flattened
 from nearmem.sims.experiments.plan.trying import Tried
 from nearmem.sims.sensitivity import FACTORS, assumed_keys, changes_time
 from nearmem.sims.unused_keys import unused_keys
@@ -49,8 +48,7 @@ def scenarios(options: Sequence[Tried], mine: Machine) -> dict[str, dict[str, Ou
 
 def _assumed(tried: Tried, mine: Machine) -> dict[str, dict[str, float]]:
     option, machine = tried.option, tried.option.machine
-    own, theirs = (dict(flattened(each.model_dump())) for each in (machine, mine))
-    known = {key for key in mine.given_keys if own[key] == theirs[key]}
+    known = {*mine.given_keys} - {*machine.differences(mine)}
     config = {"policy": option.gpus, "host_memory": ["pool"] * option.has_units}
     known |= {key for key in unused_keys(machine, "embed", config) if changes_time(key)}
     return {key: values for key, values in assumed_keys(machine).items() if key not in known}
