@@ -44,7 +44,7 @@ def small_commands(page):
 
 def full_commands(page):
     text = "".join(blocks(page, "console")).replace("\\\n", " ")
-    lines = re.findall(r"^\$ ((?:nearmem |[A-Z]=).*)", text, re.MULTILINE)
+    lines = re.findall(r"^\$ ((?:nearmem |[A-Z]+=).*)", text, re.MULTILINE)
     return [line for line in lines if not _READERS_OWN.search(line)]
 
 
