@@ -69,9 +69,12 @@ class Gathers:
         for _ in range(0, min(4 * table_bytes, _WARMING_BYTES), _LOOKUPS * point.row_bytes):
             self.lookup_ns(point, threads)
 
-    def lookup_ns(self, point: Point, threads: int = 1) -> float:
-        """The time of one call, divided by the look-ups of all its threads. It has no skew."""
-        return self._gather_ns(point, self._random.integers(point.rows, size=(threads, _LOOKUPS)))
+    def lookup_ns(self, point: Point, threads: int = 1, length: int = 1) -> float:
+        """The time of one call, divided by the look-ups of all its threads. It has no skew. A
+        greater `length` makes the call as many times longer, which hides the start of a thread."""
+        return self._gather_ns(
+            point, self._random.integers(point.rows, size=(threads, length * _LOOKUPS))
+        )
 
     def samples_ns(self, point: Point) -> list[float]:
         """Two times of a look-up on one thread. A skewed point first fetches its hot rows, and

@@ -4,7 +4,7 @@ import platform
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -25,7 +25,7 @@ _LEAST_TABLE_BITS, _LEAST_TOP_BITS, _MOST_TOP_BITS = 17, 26, 31
 _SHORT_BAG, _ALPHAS = 2, (0.7, 1.0, 1.25)
 _ROUNDS, _LEAST_ROUNDS = 8, 2
 _ONE_THREAD_S, _ALL_THREADS_S = 20, 6
-_QUIET_SHARE = 0.8
+_QUANTILE, _QUIET_SHARE = 0.1, 0.8
 _SCALES = 0.8  # threads that each keep this share of one thread's rate have filled nothing
 
 
@@ -51,9 +51,13 @@ class Measurement(NamedTuple):
 
 
 def measure_host(
-    threads: int | None = None, table_bytes: int | None = None, rounds: int = _ROUNDS
+    threads: int | None = None,
+    table_bytes: int | None = None,
+    rounds: int = _ROUNDS,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Measurement:
-    """Uses no more `threads` than this process may, and by default as many."""
+    """Uses no more `threads` than this process may, and by default as many. `meanwhile` is called
+    after each round of gathers on one thread."""
     threads, table_bytes = min(threads or 1024, cpu_count()), table_bytes or largest_table_bytes()
     with progress.task("Compiling the kernels"):
         kernels, sgd = host_kernels(), Sgd(2 * rounds, seed=0)
@@ -62,7 +66,7 @@ def measure_host(
     with progress.task(f"Filling a table of {size_text(table_bytes)}"):
         gathers = Gathers(kernels, table_bytes, threads)
     with progress.task("Timing gathers on one thread", rounds) as advance:
-        turns = _rounds(rounds, _ONE_THREAD_S, advance)
+        turns = _rounds(rounds, _ONE_THREAD_S, lambda: (advance(1), meanwhile()))
         times_ns, latency_ns = _on_one_thread(gathers, table_bytes, turns)
         fitted = fit_hierarchy(times_ns)
     keys |= fitted.keys
@@ -70,7 +74,7 @@ def measure_host(
     keys["memory_latency_ns"] = lines * fitted.miss_ns
     keys["add_128b_ns"] = times_ns[own := Point(2**_LEAST_TABLE_BITS, 64)] * 128 / own.row_bytes
     with progress.task("Timing gathers and updates on all threads", rounds) as advance:
-        turns = _rounds(rounds, _ALL_THREADS_S, advance)
+        turns = _rounds(rounds, _ALL_THREADS_S, lambda: advance(1))
         shared = _on_all_threads(gathers, table_bytes, keys, threads, turns)
     keys |= {"threads": threads, "memory_gib": memory_limit() / 2**30} | shared.keys
     errors, share = fitted.errors.tolist(), median(kernels.running_shares or [1])
@@ -83,20 +87,22 @@ def largest_table_bytes() -> int:
     return 1 << min(max((at_hand // 4).bit_length() - 1, _LEAST_TOP_BITS), _MOST_TOP_BITS)
 
 
-def _rounds(count: int, most_s: float, advance: progress.Advance) -> Iterator[int]:
+def _rounds(count: int, most_s: float, after: Callable[[], object]) -> Iterator[int]:
     """Each round times every point, so a slow moment spoils none. A slow computer stops early."""
-    end_s = time.monotonic() + most_s
+    spent_s = 0.0
     for done in range(count):
-        if done >= _LEAST_ROUNDS and time.monotonic() > end_s:
+        if done >= _LEAST_ROUNDS and spent_s > most_s:
             return
+        start_s = time.monotonic()
         yield done
-        advance(1)
+        spent_s += time.monotonic() - start_s
+        after()
 
 
 def _on_one_thread(
     gathers: Gathers, top_bytes: int, rounds: Iterator[int]
 ) -> tuple[dict[Point, float], float]:
-    """The time of a look-up at each point, and the memory's latency. Both are lower quartiles."""
+    """The time of a look-up at each point, and the latency. Each is among the best times."""
     times_ns, latencies_ns = defaultdict[Point, list[float]](list), []
     for _ in rounds:
         gathers.move()
@@ -109,8 +115,8 @@ def _on_one_thread(
             for point in points:
                 times_ns[point] += gathers.samples_ns(point)
         latencies_ns.append(gathers.latency_ns())
-    quartiles = {point: float(np.quantile(own, 0.25)) for point, own in times_ns.items()}
-    return quartiles, float(np.quantile(latencies_ns, 0.25))
+    best_ns = {point: float(np.quantile(own, _QUANTILE)) for point, own in times_ns.items()}
+    return best_ns, float(np.quantile(latencies_ns, _QUANTILE))
 
 
 class _Shared(NamedTuple):
@@ -132,7 +138,8 @@ def _on_all_threads(
         for count in {1, threads}:
             for point in cached, *narrow:
                 gathers.warm(min(point.table_bytes, round(cache_bytes)), count)
-                found[point, count].append(point.row_bytes / gathers.lookup_ns(point, count))
+                time_ns = gathers.lookup_ns(point, count, 1 if point is cached else 4)
+                found[point, count].append(point.row_bytes / time_ns)
             found["read", count].append(gathers.read_gb_per_s(count))
         found["update", threads].append(gathers.update_gb_per_s(threads))
 

@@ -1,6 +1,7 @@
 """Building and timing the C++ kernels of `nearmem machine --measure`."""
 
 import ctypes
+import os
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -54,7 +55,11 @@ class Kernels:
         threads, function = len(arguments), self._library[name]
         times_ns = np.zeros((threads, 4), np.int64)
 
+        cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
         def call(thread: int) -> None:
+            if len(cpus) == threads:  # or two would often begin on the same CPU
+                os.sched_setaffinity(0, [cpus[thread]])
             own = [
                 each if isinstance(each, int) else each.ctypes.data for each in arguments[thread]
             ]
@@ -63,9 +68,7 @@ class Kernels:
 
         with ThreadPoolExecutor(threads) as pool:
             try:
-                others = pool.map(call, range(1, threads))
-                call(0)
-                list(others)
+                list(pool.map(call, range(threads)))
             finally:
                 times_ns[:, 0] = 1  # after Ctrl-C, no thread waits for one that will never arrive
         _, starts_ns, ends_ns, cpu_ns = times_ns.T

@@ -7,18 +7,19 @@ from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from nearmem.host_driver import progress
+from dask.system import cpu_count
+
 from nearmem.host_driver.data.generators import TraceGenerator
 from nearmem.host_driver.data.limits import size_text
 from nearmem.models.machine import Machine, load_machine
-from nearmem.sims.bench.host import measure_host
+from nearmem.sims.bench.host import largest_table_bytes, measure_host
 from nearmem.sims.bench.host_file import measured_machine
 from nearmem.sims.bench.published.figure import Figure
 from nearmem.sims.bench.sgd import Sgd
 from nearmem.sims.experiments.pool.run import PoolJob, run_pool
 from nearmem.sims.setup import Setup
 
-_LOOKUPS, _BATCH, _ROUNDS = 2**17, 2048, 8
+_LOOKUPS, _BATCH = 2**17, 2048
 _WARMING_BYTES = 2**28
 _BUSY = "Other programs were running, so PyTorch's threads could not be timed together."
 _SHORT_BAG = 10
@@ -66,19 +67,22 @@ CASES = (
 
 def figures(machine: Machine) -> Iterator[Figure]:
     """It begins from the default machine, whatever `machine` is."""
-    found = measure_host()
+    table_bytes = largest_table_bytes()
+    cases = [case for case in CASES if case.table_mib * 2**20 <= table_bytes]
+    pytorch = _PyTorch(cases) if find_spec("torch") else None
+    found = measure_host(None, table_bytes, meanwhile=lambda: pytorch and pytorch.take_round())
     mine = measured_machine(found, Machine())
     source = (
         f"PyTorch's `embedding_bag` on this computer ({found.cpu}), in nanoseconds a look-up. Ours "
         "is the run `host` of `nearmem pool` on the same indices, with the machine file from "
         "`nearmem machine --measure`. Nothing in that file is fitted to PyTorch or to these cases. "
-        f"PyTorch takes {_BATCH:,} bags a call, and each call's best time of {_ROUNDS} counts. "
-        "A shared virtual machine changes its speed between the two timings, so errors vary by run"
+        f"PyTorch takes {_BATCH:,} bags a call, and each call's best round counts. Its rounds "
+        "alternate with the measurement's, since a shared computer's speed changes over time"
     )
-    cases = [case for case in CASES if case.table_mib * 2**20 <= found.table_bytes]
-    if find_spec("torch"):
-        counts = [1] if found.was_busy else sorted({1, mine.host.threads})
-        for (threads, case), theirs in pytorch_ns(cases, counts).items():
+    if pytorch:
+        for threads, case, theirs in pytorch.lookups_ns():
+            if threads > 1 and found.was_busy:
+                continue
             what = f"{threads} thread{'s' * (threads > 1)}, {case}"
             ours = simulated_ns(case, load_machine(mine, {"host.threads": threads}))
             why = _FRAMEWORK * (case.bag <= _SHORT_BAG)
@@ -102,50 +106,50 @@ def simulated_ns(case: Case, machine: Machine) -> float:
     return 1e9 * (result["host"].time_s or 0) / (generator.bags * case.bag)
 
 
-def pytorch_ns(cases: list[Case], counts: list[int]) -> dict[tuple[int, Case], float]:
-    """For each number of threads and case, a look-up's time, from each batch's best in several
-    rounds. Other indices of the same distribution first warm the caches, as in the simulation."""
-    import torch
-    from torch.nn.functional import embedding_bag
+class _PyTorch:
+    """Times `embedding_bag` in rounds. Other indices of the same distribution first warm the
+    caches, as in the simulation."""
 
-    times_ns = {(threads, case): list[list[int]]() for threads in counts for case in cases}
-    usual = torch.get_num_threads()
-    values = torch.ones(round(max(case.table_mib for case in cases) * 2**18))
+    def __init__(self, cases: list[Case]) -> None:
+        import torch
 
-    @cache
-    def calls(case: Case, step: int) -> list[tuple[Any, Any, Any]]:
-        (bags,) = (generator := case.generator).batch(step, generator.bags).tables
-        table = values[-bags.rows * case.width :].view(bags.rows, case.width)  # see Gathers.move
-        batches = torch.from_numpy(bags.indices).split(_BATCH * case.bag)
-        return [(own, table, torch.arange(0, len(own), case.bag)) for own in batches]
+        self._torch, self._calls = torch, cache(self._arguments)
+        self._values = torch.ones(round(max(case.table_mib for case in cases) * 2**18))
+        counts = sorted({1, cpu_count()})
+        self._times_ns = {(n, case): list[list[int]]() for n in counts for case in cases}
 
-    def batches_ns(case: Case, step: int, threads: int) -> list[int]:
-        clock, batches = (
-            time.perf_counter_ns if threads > 1 else time.thread_time_ns,
-            calls(case, step),
-        )
-        moments_ns = [clock()]
+    def take_round(self) -> None:
+        usual = self._torch.get_num_threads()
+        try:
+            for (threads, case), own in self._times_ns.items():
+                self._torch.set_num_threads(threads)
+                warming_bytes = min(4 * case.table_mib * 2**20, _WARMING_BYTES)
+                for step in range(1 + int(warming_bytes / _LOOKUPS / 4 / case.width)):
+                    self._batches_ns(case, 1 + step, threads)
+                own.append(self._batches_ns(case, 0, threads))
+        finally:
+            self._torch.set_num_threads(usual)
+
+    def lookups_ns(self) -> Iterator[tuple[int, Case, float]]:
+        """For each number of threads and case, a look-up's time from each batch's best round."""
+        for (threads, case), own in self._times_ns.items():
+            total_ns = sum(map(min, zip(*own, strict=True)))
+            yield threads, case, total_ns / (case.generator.bags * case.bag)
+
+    def _batches_ns(self, case: Case, step: int, threads: int) -> list[int]:
+        clock = time.perf_counter_ns if threads > 1 else time.thread_time_ns
+        batches, moments_ns = self._calls(case, step), [clock()]
         for batch in batches:
-            embedding_bag(*batch, mode="sum")
+            self._torch.nn.functional.embedding_bag(*batch, mode="sum")
             moments_ns.append(clock())
         return [end - start for start, end in pairwise(moments_ns)]
 
-    try:
-        with progress.task("Timing PyTorch", _ROUNDS) as advance:
-            for _ in range(_ROUNDS):
-                for (threads, case), own in times_ns.items():
-                    torch.set_num_threads(threads)
-                    warming_bytes = min(4 * case.table_mib * 2**20, _WARMING_BYTES)
-                    for step in range(1 + int(warming_bytes / _LOOKUPS / 4 / case.width)):
-                        batches_ns(case, 1 + step, threads)
-                    own.append(batches_ns(case, 0, threads))
-                advance(1)
-    finally:
-        torch.set_num_threads(usual)
-    return {
-        (threads, case): sum(map(min, zip(*own, strict=True))) / (case.generator.bags * case.bag)
-        for (threads, case), own in times_ns.items()
-    }
+    def _arguments(self, case: Case, step: int) -> list[tuple[Any, Any, Any]]:
+        """The table lies at the end of the array, for the reason that `Gathers.move` gives."""
+        (bags,) = case.generator.batch(step, case.generator.bags).tables
+        table = self._values[-bags.rows * case.width :].view(bags.rows, case.width)
+        batches = self._torch.from_numpy(bags.indices).split(_BATCH * case.bag)
+        return [(own, table, case.bag * self._torch.arange(_BATCH)) for own in batches]
 
 
 def _rounded(time_ns: float) -> float:
