@@ -3,12 +3,11 @@
 from nearmem.models.machine.description import Machine
 
 
-def host_usd(machine: Machine, added_gib: float = 0) -> float:
-    """The box with its memory. A price that the user has given lacks the `added_gib` of that."""
-    host, gib_usd = machine.host, machine.dram.gib_price_usd
-    if host.price_usd:
-        return max(host.price_usd + added_gib * gib_usd, host.price_usd / 2)
-    return host.threads * host.thread_price_usd + machine.host_gib * gib_usd
+def host_usd(machine: Machine, size_gib: float) -> float:
+    """The box with so much memory, unless the user has given its price."""
+    host = machine.host
+    parts_usd = host.threads * host.thread_price_usd + size_gib * machine.dram.gib_price_usd
+    return host.price_usd or parts_usd
 
 
 def added_usd(machine: Machine, devices: int, *, has_units: bool) -> float:

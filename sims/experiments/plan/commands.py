@@ -2,10 +2,12 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 from nearmem.host_driver.data import ReadOptions
+from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine, load_machine
 from nearmem.models.machine.prices import host_usd
 from nearmem.models.settings import declared
@@ -21,11 +23,12 @@ def command(tried: Tried, trace: str, reading: ReadOptions, mine: str | None, se
     option, machine = tried.option, tried.option.machine
     name, settings = ("embed", EmbedSettings) if option.gpus else ("pool", PoolJob)
     if option.gpus:  # so that it counts the same dollars
-        machine = machine.changed("host", price_usd=host_usd(machine))
+        machine = machine.changed("host", price_usd=host_usd(machine, machine.host_gib))
     config = {"policy": option.gpus, "host_memory": ["pool"] * option.has_units}
     unused = {*unused_keys(machine, name, config)}
-    sources = [mine, ",".join(filter(None, [mine, option.preset]))]
-    ways = [_machine_flags(machine, source, unused) for source in sources]
+    ways = [_machine_flags(machine, mine, unused)]
+    with suppress(InputError):  # a card and an expander do not combine
+        ways.append(_machine_flags(machine, ",".join(filter(None, [mine, option.preset])), unused))
     words = [
         *_flags(settings, tried.flags),
         *_flags(ReadOptions, asdict(reading)),

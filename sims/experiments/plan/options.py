@@ -26,11 +26,13 @@ class Option:
     gpus: int = 0
     has_units: bool = False
     added_gib: float = 0
-    """The memory that its host has beyond the user's."""
+    """The memory that its host has beyond the user's. Modules that it takes out earn nothing."""
 
     def price_usd(self) -> float:
-        parts_usd = added_usd(self.machine, self.gpus, has_units=self.has_units)
-        return host_usd(self.machine, self.added_gib) + parts_usd
+        machine = self.machine
+        modules_usd = max(self.added_gib, 0) * machine.dram.gib_price_usd
+        parts_usd = added_usd(machine, self.gpus, has_units=self.has_units)
+        return host_usd(machine, machine.host_gib - self.added_gib) + modules_usd + parts_usd
 
 
 def options(mine: Machine, table_bytes: int, *, train: bool) -> Iterator[Option]:

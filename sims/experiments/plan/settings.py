@@ -67,7 +67,7 @@ class PlanJob(Checked):
         while batch > 1 and batch * effort > _RUN_EFFORT / 2:
             batch //= 2
         shared = (
-            f"A step has {min(batch, length):,} samples, which the GPUs share. Give your own "
-            "with --batch, since larger steps favour the GPUs."
+            f"The GPUs share batches of {min(batch, length):,}. Give your own size with --batch, "
+            "since larger batches favour them."
         )
         return min(batch, length), [shared] * self.train

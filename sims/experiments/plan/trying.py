@@ -75,7 +75,7 @@ def _without_gpus(option: Option, workload: Workload, job: PoolJob, setup: Setup
     if machine.cxl.enabled:
         room_gib = max(room_gib, machine.ranks * machine.dram.rank_gib)
     if size_bytes > room_gib * 2**30:
-        return _misfit(option, what, f"its {room_gib:,.4g} GiB do not hold the tables")
+        return _misfit(option, what, f"the tables do not fit in {room_gib:,.4g} GiB")
     runs, design, is_idle = Runs.of(workload, job, setup), None, False
     others: dict[Design | None, float] = {}
     if option.has_units:
@@ -128,7 +128,9 @@ def _hardware(option: Option) -> str:
 
 def _on_gpus(option: Option, workload: Workload, job: PoolJob, setup: Setup) -> Tried:
     """The policies race over a few steps, and the best of them then run the whole job."""
-    batch = job.batch_in(workload.whole)
+    batch, each_gb = job.batch_in(workload.whole), f"{option.machine.device.memory_gb:g} GB each"
+    if batch < option.gpus:
+        return _misfit(option, each_gb, f"a batch of {batch} is too small to share")
     sizes = {"devices": option.gpus, "batch": -(-batch // option.gpus), "dim": job.dim}
     sizes["steps"] = _steps(workload, job)
     common = {"learner": "tables", "optimizer": job.optimizer, **sizes}
@@ -175,9 +177,7 @@ def _on_gpus(option: Option, workload: Workload, job: PoolJob, setup: Setup) -> 
         return max(found, key=lambda each: each.value)
     is_large = len(ways) == len(reasons) == 2
     why = "neither the GPUs nor the host hold the tables"
-    return _misfit(
-        option, f"{option.machine.device.memory_gb:g} GB each", why if is_large else reasons[-1]
-    )
+    return _misfit(option, each_gb, why if is_large else reasons[-1])
 
 
 def _steps(workload: Workload, job: PoolJob) -> int:

@@ -110,6 +110,14 @@ def test_what_does_not_fit_is_priced_and_not_ranked(cli):
     assert rows["host"]["price_usd"] == 56 * 250 + 32 * 12 and rows["host"][SPEED] is None
 
 
+@pytest.mark.parametrize("mine", ["u280", "cxl"])
+def test_a_machine_may_have_a_card_or_an_expander_already(cli, mine):
+    small = "--set", "dram.channels=2", "--set", "dram.ranks=2", "--set", "cxl.host_ranks=16"
+    result = cli("plan", "zipf:bags=2,bag=2", "--machine", mine, *small, "--json").json
+    for run in result["runs"]:
+        assert repeated(cli, commands(result)[run["name"]], run["name"])["time_s"] == run["time_s"]
+
+
 def test_nothing_fits(cli, tmp_path):
     shown = cli("plan", "zipf:rows=1e10,bags=8", "--train", "--out", tmp_path)
     assert shown.status == 0 and "No option has room" in shown.out

@@ -64,6 +64,7 @@ def test_every_option_keeps_my_host(source, table_gib):
         if "dpc" not in name:
             assert (own.ranks, option.machine.host_gib) == (host.ranks, host.host_gib)
     one, two = (found[f"units-{modules}dpc"].machine for modules in (1, 2))
+    assert min(found, key=lambda name: found[name].price_usd()) == "host"
     assert two.host_gib == 2 * one.host_gib and host in (one, two)
 
 
