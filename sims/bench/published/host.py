@@ -70,7 +70,9 @@ def figures(machine: Machine) -> Iterator[Figure]:
     table_bytes = largest_table_bytes()
     cases = [case for case in CASES if case.table_mib * 2**20 <= table_bytes]
     pytorch = _PyTorch(cases) if find_spec("torch") else None
-    found = measure_host(None, table_bytes, meanwhile=lambda: pytorch and pytorch.take_round())
+    found = measure_host(
+        None, table_bytes, meanwhile=pytorch.take_round if pytorch else lambda: None
+    )
     mine = measured_machine(found, Machine())
     source = (
         f"PyTorch's `embedding_bag` on this computer ({found.cpu}), in nanoseconds a look-up. Ours "
