@@ -28,9 +28,9 @@ class HostConfig(Section):
     core_cache_kib: float = Field(2048, ge=0, le=2**20)
     """Each core's own second-level cache. The training of a linear model counts it, and so do
     look-ups if core_gb_per_s is set."""
-    core_gb_per_s: float = Field(0, ge=0, le=1e15)
-    """Rate at which one thread pools rows from that cache. At 0, it reads them at thread_gb_per_s,
-    like those of the last level."""
+    core_gb_per_s: float = Field(60, ge=0, le=1e15)
+    """Rate at which one thread pools rows from that cache. Assumed to be PyTorch's on an Ice Lake
+    Xeon. At 0, it reads them at thread_gb_per_s, like those of the last level."""
     cache_gb_per_s: float = Field(560, ge=1e-3, le=1e15)
     """Rate at which all threads together can read the last-level cache. Assumed."""
     thread_gb_per_s: float = Field(11.3, ge=1e-3, le=1e15)

@@ -79,7 +79,13 @@ class Cpu:
         self._thread_ps, self._cache_ps = map(ledger.event_ps, (Part.THREADS, Part.CACHE))
         self.place([])
 
-    def place(self, layouts: Sequence[Layout], fetches: Sequence[float] | None = None) -> None:
+    def place(
+        self,
+        layouts: Sequence[Layout],
+        fetches: Sequence[float] | None = None,
+        *,
+        is_trained: bool = False,
+    ) -> None:
         """Takes the tables that `reach` names, and empties the cache. Given the `fetches` from
         each in a usual batch, only a sample of the addresses is followed, which saves time."""
         self._layouts, self._home = layouts, self._own
@@ -89,7 +95,8 @@ class Cpu:
             layouts = [Layout(layout.shape, "host", ()) for layout in layouts]
         machine = self._home.machine
         self._spans = lay_out(layouts, machine.dram.page_bytes)
-        self._core = Core(machine.host, [layout.shape for layout in layouts], self._spans)
+        shapes = [layout.shape for layout in layouts]
+        self._core = Core(machine.host, shapes, self._spans, is_trained=is_trained)
         self._cache: Controllers | None = None
         self._thinning = 1
         if fetches is not None:

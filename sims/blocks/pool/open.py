@@ -85,10 +85,10 @@ def open_tables(
         units = stack.enter_context(open_pool(setup, machine.ranks, optimizer.name))
         stack.callback(system.detach_units)
     layouts = layouts or [Layout(demand.shape, "host", ()) for demand in demands]
+    sampled = None
     if setup.engine == "model":
-        system.cpu.place(layouts, fetches or [each.host_fetches(machine) for each in demands])
-    else:
-        system.cpu.place(layouts)
+        sampled = fetches or [each.host_fetches(machine) for each in demands]
+    system.cpu.place(layouts, sampled, is_trained=any(each.training for each in demands))
     return PlacedTables(system, units, layouts, sources, optimizer, values=values, defers=defers)
 
 

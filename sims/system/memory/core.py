@@ -16,6 +16,7 @@ from nearmem.sims.system.memory.controllers import Cache
 
 AHEAD = 16
 """Good code prefetches so many rows ahead, as PyTorch's FBGEMM does."""
+_LINE_BITS = 48
 PAGE_BYTES = 4096
 WALK_BYTES = 8 * PAGE_BYTES  # a cache line holds eight entries of a page table
 
@@ -27,12 +28,22 @@ def held_share(missed: Any) -> Any:
 
 class Core:
     """One core stands for all of them, since each gets a fair share of the rows. Its caches begin
-    full of rows from all over the tables, as earlier work would have left them."""
+    full of rows from all over the tables, as earlier work would have left them.
+
+    If the tables are trained, each update takes its row out of the other cores' caches. A thread
+    then finds in its own cache only what it has read itself in the same batch.
+    """
 
     def __init__(
-        self, host: HostConfig, shapes: Sequence[Shape], spans: Sequence[tuple[Spans, Spans]]
+        self,
+        host: HostConfig,
+        shapes: Sequence[Shape],
+        spans: Sequence[tuple[Spans, Spans]],
+        *,
+        is_trained: bool,
     ) -> None:
         self._host, self._shapes, self._spans = host, shapes, spans
+        self._is_contended, self._turn = is_trained and host.threads > 1, 0
 
     def reach(
         self, rows: int, addresses: Ints, sizes: Ints, hits: int, misses: int
@@ -40,7 +51,10 @@ class Core:
         """The events of an access to so many rows, whose spans have these addresses and sizes, and
         of whose lines so many hit and missed the last-level cache."""
         lines = hits + misses
-        flags = {name: own.misses(addresses // size) for name, (own, size) in self._caches.items()}
+        keys = {event: addresses // size for event, (_, size) in self._caches.items()}
+        if self._is_contended and Event.CORE_HIT_BYTE in keys:
+            keys[Event.CORE_HIT_BYTE] += self._turns(len(addresses)) << _LINE_BITS
+        flags = {event: own.misses(keys[event]) for event, (own, _) in self._caches.items()}
         missed, beyond, exposed, core_held = misses / lines, 1.0, 1.0, 0.0  # shares of the rows
         if (left := flags.pop(Event.CORE_HIT_BYTE, None)) is not None:
             # Rows miss the last level only where they miss this one, so small tables hold up none.
@@ -60,6 +74,12 @@ class Core:
             Event.HELD_BYTE: BURST_BYTES * lines * held,
             Event.CORE_HELD_ROW: rows * core_held,
         }
+
+    def _turns(self, count: int) -> Ints:
+        """For each of so many spans, a number that only one thread's share of them has."""
+        first, threads = self._turn, self._host.threads
+        self._turn = (first + threads) % 2 ** (62 - _LINE_BITS)
+        return first + np.arange(count) * threads // count
 
     @cached_property
     def _caches(self) -> dict[Event, tuple[Cache, int]]:
