@@ -12,7 +12,7 @@ from nearmem.models.machine import Machine, load_machine
 from nearmem.models.machine.prices import host_usd
 from nearmem.models.settings import declared
 from nearmem.sims.experiments.embed.settings import EmbedSettings
-from nearmem.sims.experiments.plan.trying import Tried
+from nearmem.sims.experiments.plan.tried import Tried
 from nearmem.sims.experiments.pool.settings import PoolJob
 from nearmem.sims.setup import Setup
 from nearmem.sims.unused_keys import unused_keys

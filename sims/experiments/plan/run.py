@@ -1,7 +1,7 @@
 """Tries each option on one trace, and ranks them by their speed for their price."""
 
 import os
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -15,10 +15,12 @@ from nearmem.models.machine.files import MachineSource
 from nearmem.models.settings import declared, keywords, like
 from nearmem.sims.experiments.plan import summary
 from nearmem.sims.experiments.plan.commands import command
+from nearmem.sims.experiments.plan.on_gpus import on_gpus
 from nearmem.sims.experiments.plan.options import options
 from nearmem.sims.experiments.plan.scenarios import scenarios
 from nearmem.sims.experiments.plan.settings import PlanJob
-from nearmem.sims.experiments.plan.trying import table_bytes, try_option
+from nearmem.sims.experiments.plan.tried import table_bytes
+from nearmem.sims.experiments.plan.without_gpus import without_gpus
 from nearmem.sims.experiments.pool.workload import TraceSource, Workload
 from nearmem.sims.report.tables import COMMANDS, OPTIONS
 from nearmem.sims.result import Result
@@ -70,7 +72,9 @@ def run_plan(
     every, tried = list(options(mine, size_bytes, train=job.train)), []
     for number, option in enumerate(every, 1):
         with progress.task(f"{number} of {len(every)}: trying {option.name}"):
-            tried.append(try_option(option, workload, job, setup))
+            run = on_gpus if option.gpus else without_gpus
+            tried.append(run(option, workload, job, replace(setup, machine=option.machine)))
+    remarks += dict.fromkeys(remark for each in tried for remark in each.remarks)
     tried.sort(key=lambda each: -each.value)
     ranked = [each for each in tried if not each.run.not_run]
     found = scenarios(ranked, mine)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nearmem.host_driver import progress
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine, load_machine
-from nearmem.sims.experiments.plan.trying import Tried
+from nearmem.sims.experiments.plan.tried import Tried
 from nearmem.sims.sensitivity import FACTORS, assumed_keys, changes_time
 from nearmem.sims.unused_keys import unused_keys
 

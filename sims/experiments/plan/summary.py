@@ -6,7 +6,7 @@ from typing import Any
 
 from nearmem.sims.experiments.plan.options import HOST
 from nearmem.sims.experiments.plan.scenarios import Outcome, unchanged
-from nearmem.sims.experiments.plan.trying import Tried
+from nearmem.sims.experiments.plan.tried import Tried
 from nearmem.sims.report.quantities import quantity, scaled
 from nearmem.sims.report.verdicts import factor, is_close, margin, speed
 from nearmem.sims.result import Run

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from nearmem.host_driver import progress
 from nearmem.host_driver.data.types import Trace
 from nearmem.host_driver.pooling.demand import Demand
 from nearmem.host_driver.pooling.layout import Layout
@@ -88,13 +89,18 @@ def measure_s(run: Run, job: PoolJob) -> float:
 def choose(runs: Runs, layouts: Sequence[Layout]) -> Choice:
     """`layouts` are those that the estimate gives for the job's placement. The choice is the same
     under either simulated engine. A board and a waveform need the units, so they get them."""
-    trace, setup, demands, machine = runs.trace, runs.setup, runs.demands, runs.setup.machine
-    best = Design(tuple(layouts), runs.job.placement == "hybrid")
+    setup, best = runs.setup, Design(tuple(layouts), runs.job.placement == "hybrid")
     if runs.job.placement != "auto" or setup.engine == "board" or setup.native.waves:
         return Choice(best, layouts)
     if not any(layout.units for layout in layouts):  # none fits the card
         return Choice(best, layouts)
-    start, lookups = _start(trace, demands)
+    with progress.task("Choosing a placement"):
+        return _quickest(runs, layouts)
+
+
+def _quickest(runs: Runs, layouts: Sequence[Layout]) -> Choice:
+    trace, demands, machine = runs.trace, runs.demands, runs.setup.machine
+    (start, lookups), best = _start(trace, demands), Design(tuple(layouts))
 
     def better(other: Design) -> Design:
         is_quicker = _WORTH_A_CHANGE * runs.trial_s(start, other) < runs.trial_s(start, best)

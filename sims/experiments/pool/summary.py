@@ -64,7 +64,9 @@ def verdict(
     if trial_speedup and not any(layout.units for layout in layouts):
         instead = (
             "Near-memory pooling does not pay here, so every table stays with the host. By the "
-            f"model, --placement units would be {speed(1, trial_speedup, 'the host')}."
+            f"model, --placement units would be {speed(1, trial_speedup, 'the host')}"
+            + ", which is within the model's error" * (trial_speedup > 1)
+            + "."
         )
         sentences = [instead, *sentences * bool(job.qps)]
     elif share is not None:

@@ -8,7 +8,7 @@ import pytest
 import nearmem
 from nearmem.sims.experiments.plan import summary
 from nearmem.sims.experiments.plan.options import Option
-from nearmem.sims.experiments.plan.trying import Tried
+from nearmem.sims.experiments.plan.tried import Tried
 from tests import need_torch
 
 SPEED, VALUE = "samples_per_s", "samples_per_s_per_dollar"
@@ -59,6 +59,7 @@ def test_each_row_of_training_is_the_run_of_its_command(cli, files):
             < own["metrics"][f"most_{VALUE}"]
         )
     assert commands(result)[next(iter(runs))] in result["verdict"]
+    assert sum("fewer than 4 steps" in remark for remark in result["remarks"]) == 1
     assert runs["2-gpus"]["breakdown_s"]["compute"] < 3 * 60e-6  # no option pays for a dense model
 
     every = ["--policy", "bounce,pooled-bounce,write-through,fifo,frugal,prefetch"]
