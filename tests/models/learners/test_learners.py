@@ -26,6 +26,7 @@ def small_learner(name, tmp_path):
         "mf": Ratings(*triples.T[:2], np.float32(triples[:, 2]), names, names, ""),
         "dlrm": readers.parse_generator("zipf:rows=50,tables=3,bag=4"),
         "lookup": readers.parse_generator("zipf:rows=50,tables=2,bag=3"),
+        "tables": readers.parse_generator("zipf:rows=50,tables=2,bag=3"),
     }
     options = Options(devices=2, batch=5, dim=6, steps=9)
     if name in LEARNERS:
