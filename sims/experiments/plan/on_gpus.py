@@ -68,8 +68,9 @@ def on_gpus(option: Option, workload: Workload, job: PoolJob, setup: Setup) -> T
     )
     # A whole step needs larger buffers than the race did, so a leader may still lack the room.
     found: list[Tried] = []
+    most = _FINALISTS if _step_effort(workload, job) <= _FINAL_EFFORT else 1
     for each in raced:
-        if found and (len(found) == _FINALISTS or each.value < _WORTH_A_FINAL * raced[0].value):
+        if found and (len(found) == most or each.value < _WORTH_A_FINAL * raced[0].value):
             break
         found += fitting([(each.flags["policies"], each.flags["host_memory"])], setup)
     if found:
@@ -84,10 +85,14 @@ def on_gpus(option: Option, workload: Workload, job: PoolJob, setup: Setup) -> T
     return misfit(option, each_gb, why if is_large else reasons[-1])
 
 
+def _step_effort(workload: Workload, job: PoolJob) -> float:
+    return 2 * job.batch_in(workload.whole) * workload.sample_effort(job)
+
+
 def _steps(workload: Workload, job: PoolJob) -> int:
     """A policy that works ahead shows its gain only over several steps, so it may get more samples
     than the other options."""
     batch = job.batch_in(workload.whole)
-    steps = min(int(_FINAL_EFFORT / (2 * batch * workload.sample_effort(job))), _ENOUGH_STEPS)
+    steps = min(int(_FINAL_EFFORT / _step_effort(workload, job)), _ENOUGH_STEPS)
     steps = max(steps, len(workload.timed(job)) // batch, 2)
     return steps if workload.generator else min(steps, len(workload.whole) // batch)
