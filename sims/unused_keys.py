@@ -32,8 +32,9 @@ def name_unused_keys(result: Result, machine: Machine) -> Result:
 
 def unused_remarks(machine: Machine, command: str, config: Mapping[str, Any]) -> Iterator[str]:
     found: dict[str, list[str]] = {}
+    host, changed = machine.host, machine.given_keys - machine.measured_keys
     for key, reason in unused_keys(machine, command, config).items():
-        if key in machine.given_keys - machine.measured_keys:
+        if key in changed:
             found.setdefault(reason, []).append(key)
     for reason, keys in found.items():
         if len(keys) > _MOST_NAMED + 1:
@@ -41,7 +42,6 @@ def unused_remarks(machine: Machine, command: str, config: Mapping[str, Any]) ->
         *first, last = keys
         subject = f"{', '.join(first)} and {last} have" if first else f"{last} has"
         yield f"{subject} no effect, since {reason}."
-    host, changed = machine.host, machine.given_keys - machine.measured_keys
     is_capped = "host.parallel_speedup" in machine.measured_keys and host.threads > host.speedup + 1
     if is_capped and "host.threads" in changed:
         yield (

@@ -24,8 +24,7 @@ def command(tried: Tried, trace: str, reading: ReadOptions, mine: str | None, se
     name, settings = ("embed", EmbedSettings) if option.gpus else ("pool", PoolJob)
     if option.gpus:  # so that it counts the same dollars
         machine = machine.changed("host", price_usd=host_usd(machine, machine.host_gib))
-    config = {"policy": option.gpus, "host_memory": ["pool"] * option.has_units}
-    unused = {*unused_keys(machine, name, config)}
+    unused = {*unused_keys(machine, name, option.config)}
     ways = [_machine_flags(machine, mine, unused)]
     with suppress(InputError):  # a card and an expander do not combine
         ways.append(_machine_flags(machine, ",".join(filter(None, [mine, option.preset])), unused))

@@ -86,7 +86,7 @@ def on_gpus(option: Option, workload: Workload, job: PoolJob, setup: Setup) -> T
 
 
 def _step_effort(workload: Workload, job: PoolJob) -> float:
-    return 2 * job.batch_in(workload.whole) * workload.sample_effort(job)
+    return job.batch_in(workload.whole) * workload.sample_effort(job)
 
 
 def _steps(workload: Workload, job: PoolJob) -> int:

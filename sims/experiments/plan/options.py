@@ -28,6 +28,11 @@ class Option:
     added_gib: float = 0
     """The memory that its host has beyond the user's. Modules that it takes out earn nothing."""
 
+    @property
+    def config(self) -> dict[str, object]:
+        """As much of a result's `config` as tells `unused_keys` which parts the option has."""
+        return {"policy": self.gpus, "host_memory": ["pool"] * self.has_units}
+
     def price_usd(self) -> float:
         machine = self.machine
         modules_usd = max(self.added_gib, 0) * machine.dram.gib_price_usd

@@ -7,12 +7,11 @@ take too long. Each price changes by itself. A key that the user has set counts 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import truediv
-from typing import NamedTuple
 
 from nearmem.host_driver import progress
 from nearmem.models.errors import InputError
 from nearmem.models.machine import Machine, load_machine
-from nearmem.sims.experiments.plan.tried import Tried
+from nearmem.sims.experiments.plan.tried import Outcome, Tried
 from nearmem.sims.sensitivity import FACTORS, assumed_keys, changes_time
 from nearmem.sims.unused_keys import unused_keys
 
@@ -20,22 +19,9 @@ _GROUPS = {"the host's assumed rates": True, "the assumed rates of the added har
 _OPPOSITE = {"halved": "doubled", "doubled": "halved"}
 
 
-class Outcome(NamedTuple):
-    samples_per_s: float
-    price_usd: float
-
-    @property
-    def value(self) -> float:
-        return self.samples_per_s / self.price_usd
-
-
-def unchanged(tried: Tried) -> Outcome:
-    return Outcome(tried.run.metrics["samples_per_s"] or 0, tried.option.price_usd())
-
-
 def scenarios(options: Sequence[Tried], mine: Machine) -> dict[str, dict[str, Outcome]]:
     """Each option's outcome, by words for the change, such as "card.price_usd halved"."""
-    usual = {each.option.name: unchanged(each) for each in options}
+    usual = {each.option.name: each.outcome for each in options}
     found: dict[str, dict[str, Outcome]] = {}
     with progress.task("Halving and doubling the assumed keys", len(options)) as advance:
         for each in options:
@@ -49,15 +35,14 @@ def scenarios(options: Sequence[Tried], mine: Machine) -> dict[str, dict[str, Ou
 def _assumed(tried: Tried, mine: Machine) -> dict[str, dict[str, float]]:
     option, machine = tried.option, tried.option.machine
     known = {*mine.given_keys} - {*machine.differences(mine)}
-    config = {"policy": option.gpus, "host_memory": ["pool"] * option.has_units}
-    known |= {key for key in unused_keys(machine, "embed", config) if changes_time(key)}
+    known |= {key for key in unused_keys(machine, "embed", option.config) if changes_time(key)}
     return {key: values for key, values in assumed_keys(machine).items() if key not in known}
 
 
 def _outcomes(
     tried: Tried, keys: Mapping[str, Mapping[str, float]]
 ) -> Iterator[tuple[str, Outcome]]:
-    option, usual = tried.option, unchanged(tried)
+    option, usual = tried.option, tried.outcome
     for key in (key for key in keys if key.endswith("_usd")):
         for change, value in keys[key].items():
             changed = replace(option, machine=load_machine(option.machine, {key: value}))

@@ -34,7 +34,7 @@ class PlanJob(Checked):
         """The job that every option runs, and sentences on what it leaves out."""
         job, trace = built(PoolJob, self), workload.whole
         length = min(len(trace), self.samples or len(trace))
-        effort = workload.sample_effort(job) * (1 + self.train)
+        effort = workload.sample_effort(job)
         batch, remarks = self._batch(trace.batch, max(length, 1), effort)
         job = replace(job, batch=batch)
         least = min(max(_RUN_EFFORT // (batch * effort), 1), _USUAL_BATCHES)

@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from nearmem.sims.experiments.plan.options import HOST
-from nearmem.sims.experiments.plan.scenarios import Outcome, unchanged
-from nearmem.sims.experiments.plan.tried import Tried
+from nearmem.sims.experiments.plan.tried import Outcome, Tried
 from nearmem.sims.report.quantities import quantity, scaled
 from nearmem.sims.report.verdicts import factor, is_close, margin, speed
 from nearmem.sims.result import Run
@@ -23,7 +22,7 @@ def described(tried: Tried, scenarios: Scenarios) -> Run:
         "price_usd": tried.option.price_usd(),
     }
     if run.time_s:
-        usual = unchanged(tried)
+        usual = tried.outcome
         outcomes = [usual, *(each[name] for each in scenarios.values())]
         metrics["sample_j"] = (run.energy_j or 0) / (usual.samples_per_s * run.time_s)
         for key, values in (
@@ -123,7 +122,7 @@ def _choice(ranked: Sequence[Tried]) -> Iterator[str]:
         yield f"Only {name} has room for these tables. It gives {value}."
     if best.is_idle:
         yield "Only its memory helps, so you could leave out the pooling units."
-    fastest = max(ranked, key=lambda each: unchanged(each).samples_per_s)
+    fastest = max(ranked, key=lambda each: each.outcome.samples_per_s)
     if host := next((each for each in ranked if each.option.name == HOST), None):
         for each in dict.fromkeys([best.option.name, fastest.option.name]):
             if each != HOST:
@@ -132,11 +131,10 @@ def _choice(ranked: Sequence[Tried]) -> Iterator[str]:
 
 
 def _against(tried: Tried, host: Tried, *, is_fastest: bool) -> str:
-    ours, theirs = unchanged(tried), unchanged(host)
+    ours, theirs = tried.outcome, host.outcome
     subject = f"The fastest, {tried.option.name}," if is_fastest else tried.option.name
     pace = speed(theirs.samples_per_s, ours.samples_per_s, "the host")
-    extra = ours.price_usd / theirs.price_usd - 1
-    return f"{subject} is {pace}, and costs {abs(extra):.0%} {'less' if extra < 0 else 'more'}."
+    return f"{subject} is {pace}, and costs {ours.price_usd / theirs.price_usd - 1:.0%} more."
 
 
 def _doubts(ranked: Sequence[Tried], scenarios: Scenarios) -> Iterator[str]:
@@ -152,7 +150,7 @@ def _dense_layers(ranked: Sequence[Tried], batch: int) -> Iterator[str]:
     gpus = next((each for each in ranked if each.option.gpus), None)
     if gpus is None or gpus is ranked[0]:
         return
-    best = unchanged(ranked[0])
+    best = ranked[0].outcome
     extra_s = batch * (1 / (gpus.value * best.price_usd) - 1 / best.samples_per_s)
     yield (
         f"Only the tables' work is counted. If your dense layers take the CPU more than "

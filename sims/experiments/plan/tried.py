@@ -13,6 +13,16 @@ from nearmem.sims.result import Run
 TRIAL_EFFORT = 1 << 19
 
 
+class Outcome(NamedTuple):
+    samples_per_s: float
+    price_usd: float
+
+    @property
+    def value(self) -> float:
+        """Samples a second for each dollar."""
+        return self.samples_per_s / self.price_usd
+
+
 class Way(NamedTuple):
     """One way to use an option's hardware."""
 
@@ -37,9 +47,13 @@ class Tried:
     remarks: Sequence[str] = ()
 
     @property
+    def outcome(self) -> Outcome:
+        """With the keys as they are."""
+        return Outcome(self.run.metrics.get("samples_per_s") or 0, self.option.price_usd())
+
+    @property
     def value(self) -> float:
-        """Samples a second for each dollar."""
-        return (self.run.metrics.get("samples_per_s") or 0) / self.option.price_usd()
+        return self.outcome.value
 
 
 def table_bytes(workload: Workload, job: PoolJob) -> int:

@@ -43,7 +43,6 @@ def without_gpus(option: Option, workload: Workload, job: PoolJob, setup: Setup)
             others[None] = runs.trial_s(runs.trace, None) / runs.trial_s(runs.trace, design)
     run, doubts = runs.run(design)
     add_errors([run], "model", None, bool(doubts))
-    run.metrics["samples_per_s"] = len(runs.trace) / (run.time_s or 1)
     if not is_idle and (share := run.metrics.get("host_share")):
         what += f"; the CPU serves {share:.0%}"
     names = "train", "dim", "batch", "optimizer", "row_format", "samples"

@@ -136,6 +136,8 @@ def run_design(
         run = describe(system, tables, demands, setup, tally, stopwatch, is_hybrid=bool(hot))
         if arrivals:
             run.metrics |= arrivals.metrics(max(np.subtract(system.loads_ps(), warm_ps)))
+        else:
+            run.metrics["samples_per_s"] = len(trace) / run.time_s if run.time_s else None
         if outputs:
             trained = trained_rows(trace, demands, tables.read) if job.train else {}
             if trained and setup.verifies:

@@ -85,8 +85,6 @@ def run_pool(
     speedup = measure_s(host, job) / ours_s if (ours_s := measure_s(near, job)) else 1.0
     filled = sum(np.count_nonzero(np.diff(bags.offsets)) for bags in trace.tables)
     has_break_even = not job.qps and job.placement != "hybrid" and all(e.units for e in on_units)
-    for run in () if job.qps else (host, near):
-        run.metrics["samples_per_s"] = len(trace) / run.time_s if run.time_s else None
     near.metrics |= {
         "speedup": speedup,
         "mean_bag": sum(len(bags.indices) for bags in trace.tables) / int(filled),

@@ -53,23 +53,21 @@ class Workload:
         return self._warm[key]
 
     def sample_effort(self, job: PoolJob) -> float:
-        """A sample's look-ups, counted as `Setup.trial_effort` counts them."""
+        """A sample's look-ups and updates, counted as `Setup.trial_effort` counts them."""
         pairs = zip(self.whole.tables, job.shapes(self.whole), strict=True)
         total = sum(len(bags.indices) * max(shape.row_bursts / 4, 1) for bags, shape in pairs)
-        return max(total / max(len(self.whole), 1), 1)
+        return max(total / max(len(self.whole), 1), 1) * (1 + job.train)
 
     def batches_within(self, job: PoolJob, effort: float) -> float:
         """About how many batches the model simulates with this `effort`."""
         tables, batch = len(self.whole.tables), job.batch_in(self.whole)
         jobs = min(max(8 * tables, 32), tables + 256)  # tables are split until all units have work
-        batch_effort = batch * self.sample_effort(job) + jobs * _JOB_EFFORT
-        return effort / batch_effort / (1 + job.train)
+        return effort / (batch * self.sample_effort(job) + jobs * (1 + job.train) * _JOB_EFFORT)
 
     def shortened(self, job: PoolJob, effort: float) -> PoolJob:
         """The job's start, which may be less than one batch."""
         batch = job.batch_in(self.whole)
         batches = max(int(self.batches_within(job, effort)), _LEAST_REQUESTS if job.qps else 1)
         if batches == 1:
-            sample_effort = self.sample_effort(job) * (1 + job.train)
-            batch = min(batch, max(int(effort / sample_effort), 1))
+            batch = min(batch, max(int(effort / self.sample_effort(job)), 1))
         return replace(job, samples=min(batches * batch, len(self.timed(job))))
