@@ -15,7 +15,7 @@ WIDTHS = 16, 64, 256
 """Those that `gather` is compiled for."""
 _LOOKUPS, _BATCH, _CHECKED_BAGS = 2**16, 2048, 16
 _WARMING_BYTES = 2**28  # twice what the largest caches hold for one thread
-_SKEWED_WARMING = {16: 8, 64: 4, 256: 1}  # calls, at each width
+_WARMING_CALLS = {16: 6, 64: 3, 256: 1}  # at each width
 _PERIOD = 4093  # of the table's values; it is prime, so that rows differ at every width
 _WINDOW_ROWS, _HOP_ROWS, _WINDOWS = 2**13, 4, 8
 
@@ -77,12 +77,13 @@ class Gathers:
         )
 
     def samples_ns(self, point: Point) -> list[float]:
-        """Two times of a look-up on one thread. A skewed point first fetches its hot rows, and
-        keeps its keys for the next time, since they are slow to draw."""
+        """Two times of a look-up on one thread. Earlier calls fetch the hot rows and the page
+        tables. A skewed point keeps its keys for the next time, since they are slow to draw."""
+        calls = _WARMING_CALLS[point.width] + 2
         if not point.alpha:
-            return [self.lookup_ns(point) for _ in range(2)]
+            return [self.lookup_ns(point) for _ in range(calls)][-2:]
         if point not in self._skewed:
-            count = _LOOKUPS * (_SKEWED_WARMING[point.width] + 2)
+            count = _LOOKUPS * calls
             (bags,) = TraceGenerator("zipf", point.alpha, point.rows, (1,), count).trace().tables
             self._skewed[point] = bags.indices.astype(np.int32).reshape(-1, 1, _LOOKUPS)
         return [self._gather_ns(point, own.astype(np.int64)) for own in self._skewed[point]][-2:]

@@ -4,15 +4,15 @@ import platform
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-import numpy as np
 import psutil
 from dask.system import cpu_count
 from distributed.system import memory_limit
+from scipy.stats import trim_mean
 
 from nearmem.host_driver import progress
 from nearmem.host_driver.data.limits import size_text
@@ -23,9 +23,10 @@ from nearmem.sims.bench.sgd import Sgd
 
 _LEAST_TABLE_BITS, _LEAST_TOP_BITS, _MOST_TOP_BITS = 17, 26, 31
 _SHORT_BAG, _ALPHAS = 2, (0.7, 1.0, 1.25)
-_ROUNDS, _LEAST_ROUNDS = 8, 2
-_ONE_THREAD_S, _ALL_THREADS_S = 20, 6
-_QUANTILE, _QUIET_SHARE = 0.1, 0.8
+_ROUNDS, _LEAST_ROUNDS = 16, 2
+_ROUNDS_APART, _REPEATS = 4, 4  # of the kernels on indices and of SGD
+_ONE_THREAD_S, _ALL_THREADS_S = 25, 6
+_QUIET_SHARE = 0.8
 _SCALES = 0.8  # threads that each keep this share of one thread's rate have filled nothing
 
 
@@ -60,17 +61,21 @@ def measure_host(
     after each round of gathers on one thread."""
     threads, table_bytes = min(threads or 1024, cpu_count()), table_bytes or largest_table_bytes()
     with progress.task("Compiling the kernels"):
-        kernels, sgd = host_kernels(), Sgd(2 * rounds, seed=0)
-    with progress.task("Timing the work on indices, and SGD"):
-        keys = index_rates(kernels, rounds) | sgd.rates()
+        kernels, sgd = host_kernels(), Sgd(_REPEATS, seed=0)
     with progress.task(f"Filling a table of {size_text(table_bytes)}"):
         gathers = Gathers(kernels, table_bytes, threads)
-    with progress.task("Timing gathers on one thread", rounds) as advance:
-        turns = _rounds(rounds, _ONE_THREAD_S, lambda: (advance(1), meanwhile()))
-        times_ns, latency_ns = _on_one_thread(gathers, table_bytes, turns)
+    samples_ns, latencies_ns, rates = defaultdict[Point, list[float]](list), [], []
+    with progress.task("Timing gathers and other work on one thread", rounds) as advance:
+        for done in _rounds(rounds, _ONE_THREAD_S, lambda: (advance(1), meanwhile())):
+            for point, own in _on_one_thread(gathers, table_bytes):
+                samples_ns[point] += own
+            latencies_ns.append(gathers.latency_ns())
+            if done % _ROUNDS_APART == 0:
+                rates.append(index_rates(kernels, _REPEATS) | sgd.rates())
+        times_ns = {point: typical(own) for point, own in samples_ns.items()}
         fitted = fit_hierarchy(times_ns)
-    keys |= fitted.keys
-    keys["lines_in_flight"] = lines = max(round(latency_ns / fitted.miss_ns), 1)
+    keys = {key: typical([each[key] for each in rates]) for key in rates[0]} | fitted.keys
+    keys["lines_in_flight"] = lines = max(round(typical(latencies_ns) / fitted.miss_ns), 1)
     keys["memory_latency_ns"] = lines * fitted.miss_ns
     keys["add_128b_ns"] = times_ns[own := Point(2**_LEAST_TABLE_BITS, 64)] * 128 / own.row_bytes
     with progress.task("Timing gathers and updates on all threads", rounds) as advance:
@@ -79,6 +84,12 @@ def measure_host(
     keys |= {"threads": threads, "memory_gib": memory_limit() / 2**30} | shared.keys
     errors, share = fitted.errors.tolist(), median(kernels.running_shares or [1])
     return Measurement(_cpu_name(), table_bytes, keys, errors, *shared[1:], share)
+
+
+def typical(values: Sequence[float]) -> float:
+    """The mean without the lowest and the highest fifth. A shared computer flips between speeds,
+    so its best time is rare, and its median jumps from one speed to the other."""
+    return float(trim_mean(values, 0.2))
 
 
 def largest_table_bytes() -> int:
@@ -99,24 +110,17 @@ def _rounds(count: int, most_s: float, after: Callable[[], object]) -> Iterator[
         after()
 
 
-def _on_one_thread(
-    gathers: Gathers, top_bytes: int, rounds: Iterator[int]
-) -> tuple[dict[Point, float], float]:
-    """The time of a look-up at each point, and the latency. Each is among the best times."""
-    times_ns, latencies_ns = defaultdict[Point, list[float]](list), []
-    for _ in rounds:
-        gathers.move()
-        for bits in range(_LEAST_TABLE_BITS, top_bytes.bit_length()):
-            gathers.warm(2**bits)
-            points = [Point(2**bits, width) for width in reversed(WIDTHS)]
-            points += [each._replace(bag=_SHORT_BAG) for each in points if bits % 3 == 0]
-            alpha = _ALPHAS[bits % len(_ALPHAS)]
-            points += [Point(2**bits, width, alpha=alpha) for width in reversed(WIDTHS)]
-            for point in points:
-                times_ns[point] += gathers.samples_ns(point)
-        latencies_ns.append(gathers.latency_ns())
-    best_ns = {point: float(np.quantile(own, _QUANTILE)) for point, own in times_ns.items()}
-    return best_ns, float(np.quantile(latencies_ns, _QUANTILE))
+def _on_one_thread(gathers: Gathers, top_bytes: int) -> Iterator[tuple[Point, list[float]]]:
+    """One round's times of a look-up at each point."""
+    gathers.move()
+    for bits in range(_LEAST_TABLE_BITS, top_bytes.bit_length()):
+        gathers.warm(2**bits)
+        points = [Point(2**bits, width) for width in reversed(WIDTHS)]
+        points += [each._replace(bag=_SHORT_BAG) for each in points if bits % 3 == 0]
+        alpha = _ALPHAS[bits % len(_ALPHAS)]
+        points += [Point(2**bits, width, alpha=alpha) for width in reversed(WIDTHS)]
+        for point in points:
+            yield point, gathers.samples_ns(point)
 
 
 class _Shared(NamedTuple):
@@ -144,10 +148,10 @@ def _on_all_threads(
         found["update", threads].append(gathers.update_gb_per_s(threads))
 
     def gb_per_s(what: object) -> float:
-        return median(found[what, threads])
+        return typical(found[what, threads])
 
     def gain(what: object) -> float:
-        return gb_per_s(what) / median(found[what, 1])
+        return gb_per_s(what) / typical(found[what, 1])
 
     speedup = min(max(median(map(gain, narrow)), 1), threads)
     read, update = (gb_per_s(way) * (1 - cache_bytes / top_bytes) for way in ("read", "update"))

@@ -4,15 +4,15 @@ import time
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
-from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
 from dask.system import cpu_count
 
 from nearmem.host_driver.data.generators import TraceGenerator
 from nearmem.host_driver.data.limits import size_text
 from nearmem.models.machine import Machine, load_machine
-from nearmem.sims.bench.host import largest_table_bytes, measure_host
+from nearmem.sims.bench.host import largest_table_bytes, measure_host, typical
 from nearmem.sims.bench.host_file import measured_machine
 from nearmem.sims.bench.published.figure import Figure
 from nearmem.sims.bench.sgd import Sgd
@@ -21,6 +21,7 @@ from nearmem.sims.setup import Setup
 
 _LOOKUPS, _BATCH = 2**17, 2048
 _WARMING_BYTES = 2**28
+_PAGE_VALUES = 1024
 _BUSY = "Other programs were running, so PyTorch's threads could not be timed together."
 _SHORT_BAG = 10
 _FRAMEWORK = (
@@ -69,7 +70,7 @@ def figures(machine: Machine) -> Iterator[Figure]:
     """It begins from the default machine, whatever `machine` is."""
     table_bytes = largest_table_bytes()
     cases = [case for case in CASES if case.table_mib * 2**20 <= table_bytes]
-    pytorch = _PyTorch(cases) if find_spec("torch") else None
+    pytorch = _PyTorch(cases, table_bytes) if find_spec("torch") else None
     found = measure_host(
         None, table_bytes, meanwhile=pytorch.take_round if pytorch else lambda: None
     )
@@ -78,8 +79,8 @@ def figures(machine: Machine) -> Iterator[Figure]:
         f"PyTorch's `embedding_bag` on this computer ({found.cpu}), in nanoseconds a look-up. Ours "
         "is the run `host` of `nearmem pool` on the same indices, with the machine file from "
         "`nearmem machine --measure`. Nothing in that file is fitted to PyTorch or to these cases. "
-        f"PyTorch takes {_BATCH:,} bags a call, and each call's best round counts. Its rounds "
-        "alternate with the measurement's, since a shared computer's speed changes over time"
+        f"PyTorch takes {_BATCH:,} bags a call. Its rounds alternate with the measurement's and "
+        "are averaged in the same way, since a shared computer's speed changes over time"
     )
     if pytorch:
         for threads, case, theirs in pytorch.lookups_ns():
@@ -112,46 +113,49 @@ class _PyTorch:
     """Times `embedding_bag` in rounds. Other indices of the same distribution first warm the
     caches, as in the simulation."""
 
-    def __init__(self, cases: list[Case]) -> None:
+    def __init__(self, cases: list[Case], size_bytes: int) -> None:
         import torch
 
-        self._torch, self._calls = torch, cache(self._arguments)
-        self._values = torch.ones(round(max(case.table_mib for case in cases) * 2**18))
+        self._torch, self._indices = torch, cache(self._batches)
+        self._values, self._random = torch.ones(size_bytes // 4), np.random.default_rng(0)
         counts = sorted({1, cpu_count()})
-        self._times_ns = {(n, case): list[list[int]]() for n in counts for case in cases}
+        self._times_ns = {(n, case): list[int]() for n in counts for case in cases}
 
     def take_round(self) -> None:
         usual = self._torch.get_num_threads()
         try:
             for (threads, case), own in self._times_ns.items():
                 self._torch.set_num_threads(threads)
-                warming_bytes = min(4 * case.table_mib * 2**20, _WARMING_BYTES)
-                for step in range(1 + int(warming_bytes / _LOOKUPS / 4 / case.width)):
-                    self._batches_ns(case, 1 + step, threads)
-                own.append(self._batches_ns(case, 0, threads))
+                table, warming_bytes = self._table(case), 4 * case.table_mib * 2**20
+                steps = int(min(warming_bytes, _WARMING_BYTES) / _LOOKUPS / 4 / case.width)
+                for step in range(2 + steps):
+                    self._time_ns(case, table, 1 + step, threads)
+                own.append(self._time_ns(case, table, 0, threads))
         finally:
             self._torch.set_num_threads(usual)
 
     def lookups_ns(self) -> Iterator[tuple[int, Case, float]]:
-        """For each number of threads and case, a look-up's time from each batch's best round."""
+        """For each number of threads and case, the time of a look-up."""
         for (threads, case), own in self._times_ns.items():
-            total_ns = sum(map(min, zip(*own, strict=True)))
-            yield threads, case, total_ns / (case.generator.bags * case.bag)
+            yield threads, case, typical(own) / (case.generator.bags * case.bag)
 
-    def _batches_ns(self, case: Case, step: int, threads: int) -> list[int]:
+    def _table(self, case: Case) -> Any:
+        """It lies elsewhere in the array each time, for the reason that `Gathers.move` gives."""
+        size = case.generator.rows[0] * case.width
+        first = _PAGE_VALUES * self._random.integers((len(self._values) - size) // _PAGE_VALUES + 1)
+        return self._values[first : first + size].view(-1, case.width)
+
+    def _time_ns(self, case: Case, table: Any, step: int, threads: int) -> int:
         clock = time.perf_counter_ns if threads > 1 else time.thread_time_ns
-        batches, moments_ns = self._calls(case, step), [clock()]
-        for batch in batches:
-            self._torch.nn.functional.embedding_bag(*batch, mode="sum")
-            moments_ns.append(clock())
-        return [end - start for start, end in pairwise(moments_ns)]
+        batches, offsets = self._indices(case, step), case.bag * self._torch.arange(_BATCH)
+        start_ns = clock()
+        for indices in batches:
+            self._torch.nn.functional.embedding_bag(indices, table, offsets, mode="sum")
+        return clock() - start_ns
 
-    def _arguments(self, case: Case, step: int) -> list[tuple[Any, Any, Any]]:
-        """The table lies at the end of the array, for the reason that `Gathers.move` gives."""
+    def _batches(self, case: Case, step: int) -> Any:
         (bags,) = case.generator.batch(step, case.generator.bags).tables
-        table = self._values[-bags.rows * case.width :].view(bags.rows, case.width)
-        batches = self._torch.from_numpy(bags.indices).split(_BATCH * case.bag)
-        return [(own, table, case.bag * self._torch.arange(_BATCH)) for own in batches]
+        return self._torch.from_numpy(bags.indices).split(_BATCH * case.bag)
 
 
 def _rounded(time_ns: float) -> float:

@@ -180,3 +180,7 @@ def test_only_a_key_that_the_user_changed_is_named_as_unused(cli, measure):
     assert "parallel_speedup" not in cli(*job).out
     assert "The 8 threads are only 2.5 times" in cli(*job, "--set", "host.threads=8").out
     assert {"host.cache_mb", "host.sort_ns"} <= load_machine(job[-1]).given_keys
+
+
+def test_the_typical_time_ignores_a_rare_moment_and_lies_between_two_speeds():
+    assert host.typical([0.1, *[10] * 4, *[16] * 4, 900]) == 13
