@@ -189,11 +189,13 @@ class Sweep:
     def _range(self) -> Iterator[str]:
         column = self._columns[0]
         if rows := [row for row in self._rows if column in row.numbers]:
-            least, most = (
-                f"{_in_words(column, row.numbers[column])} ({row.name(*self._axes)})"
-                for row in (pick(rows, key=lambda row: row.numbers[column]) for pick in (min, max))
-            )
-            yield f"The {label(_key(column))} goes from {least} to {most}."
+            ends = [pick(rows, key=lambda row: row.numbers[column]) for pick in (min, max)]
+            least, most = (_in_words(column, row.numbers[column]) for row in ends)
+            first, last = (row.name(*self._axes) for row in ends)
+            if least == most:
+                yield f"The {label(_key(column))} is the same at every point ({least})."
+            else:
+                yield f"The {label(_key(column))} goes from {least} ({first}) to {most} ({last})."
 
     def _absent_columns(self) -> Iterator[str]:
         known = keys_of(row.numbers for row in self._rows)

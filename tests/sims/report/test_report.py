@@ -245,3 +245,10 @@ def test_a_long_profile_is_brief_in_the_terminal_and_whole_in_the_files(tmp_path
         (tmp_path / "profile-by-line.csv").read_text().endswith('"\'=a.c:49","main","__mulsi3"\n')
     )
     assert len((tmp_path / "launches.csv").read_text().splitlines()) == 601
+
+
+def test_a_flat_sweep_names_no_ends(tmp_path):
+    points = [{"values": {"dpus": n}, "result": result(), "error": None} for n in (1, 2)]
+    sweep = {"command": "sweep", "config": {"plot": ["time_s"]}, "axes": {"dpus": [1, 2]}}
+    page = write_report([sweep | {"points": points}], tmp_path).read_text()
+    assert "The simulated time is the same at every point (3 ms)." in page
