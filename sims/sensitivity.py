@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -119,6 +119,29 @@ def assumed_keys(machine: Machine) -> dict[str, dict[str, float]]:
     return {key: values for key, values in found.items() if values}
 
 
+def record(
+    figure: str,
+    winner: str,
+    gains: Mapping[str, list[float]],
+    upsets: Iterable[str],
+    trials: list[dict[str, Any]],
+    *,
+    too_close: bool,
+) -> dict[str, Any]:
+    """One entry of a result's `sensitivity`. Each rival's gains begin with the unchanged one."""
+    return {
+        "figure": figure,
+        "winner": winner,
+        "too_close": too_close,
+        "gains": {
+            rival: {"unchanged": each[0], "least": min(each), "most": max(each)}
+            for rival, each in gains.items()
+        },
+        "changes_winner": list(dict.fromkeys(upsets)),
+        "trials": trials,
+    }
+
+
 def _value(run: Run, figure: str) -> float:
     """A run that misses the target takes for ever."""
     return {**run.metrics, "time_s": run.time_s, _ENERGY: run.energy_j}.get(figure) or math.inf
@@ -229,14 +252,6 @@ class _Comparison:
     def _record(self) -> dict[str, Any]:
         gains, winner = {rival: self._gains(rival) for rival in self._rivals}, self._winner
         upsets = (t.key for t, values in self._trials if winner(values) not in (None, self._leader))
-        return {
-            "figure": self._figure,
-            "winner": self._leader,
-            "too_close": winner(self._real) is None,
-            "gains": {
-                rival: {"unchanged": each[0], "least": min(each), "most": max(each)}
-                for rival, each in gains.items()
-            },
-            "changes_winner": list(dict.fromkeys(upsets)),
-            "trials": [{"key": t.key, "value": t.value, "runs": runs} for t, runs in self._trials],
-        }
+        trials = [{"key": t.key, "value": t.value, "runs": runs} for t, runs in self._trials]
+        is_tied = winner(self._real) is None
+        return record(self._figure, self._leader, gains, upsets, trials, too_close=is_tied)

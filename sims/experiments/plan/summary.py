@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from nearmem.sims import sensitivity
 from nearmem.sims.experiments.plan.options import HOST
 from nearmem.sims.experiments.plan.tried import Outcome, Tried
 from nearmem.sims.report.quantities import quantity, scaled
@@ -75,17 +76,9 @@ def record(ranked: Sequence[Tried], scenarios: Scenarios) -> dict[str, Any]:
     gains = {
         name: [each[best] / each[name] for each in (usual, *trials.values())] for name in others
     }
-    return {
-        "figure": VALUE,
-        "winner": best,
-        "too_close": bool(rivals(ranked)),
-        "gains": {
-            name: {"unchanged": each[0], "least": min(each), "most": max(each)}
-            for name, each in gains.items()
-        },
-        "changes_winner": [words for own in upsets(ranked, scenarios).values() for words in own],
-        "trials": [{"key": words, "runs": values} for words, values in trials.items()],
-    }
+    changes = (words for own in upsets(ranked, scenarios).values() for words in own)
+    listed = [{"key": words, "runs": values} for words, values in trials.items()]
+    return sensitivity.record(VALUE, best, gains, changes, listed, too_close=bool(rivals(ranked)))
 
 
 def verdict(
