@@ -198,9 +198,9 @@ def _warm_cache(
         and type(learner) in LEARNERS.values()
         and steps.stop * size < len(data)
     ):
-        rows = stored_warm_rows(
-            data.between(first_step * size, len(data)), len(steps) * size, *cache
-        )
+        rest, samples = data.between(first_step * size, len(data)), len(steps) * size
+        found = partial(stored_warm_rows, rest, samples, *cache)
+        rows = stores.setup.once(f"warm rows of {steps} × {size} in {cache[1]} MB", found)
     if rows:
         simulated.system.cpu.preload(rows, updated=True)
 

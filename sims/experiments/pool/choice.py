@@ -19,6 +19,7 @@ from nearmem.sims.setup import Setup
 
 _TRIAL_LOOKUPS = 1 << 20  # of up to 256 B each
 _ALL_LOOKUPS = 1 << 21  # fewer layouts are tried on a larger trace, whose estimates are surer
+_ALL_TABLES = 256  # and on many tables, which balance the units in any layout
 _MOST_LAYOUTS = 5
 _WORTH_A_TRIAL = 1.3  # times the best estimate
 _WORTH_A_CHANGE = 1.02
@@ -107,7 +108,8 @@ def _quickest(runs: Runs, layouts: Sequence[Layout]) -> Choice:
         return other if is_quicker else best
 
     first, *others = ranked(demands, machine, machine.units)
-    for each in others[: max(min(_ALL_LOOKUPS // lookups, _MOST_LAYOUTS) - 1, 0)]:
+    most = min(_ALL_LOOKUPS // lookups, _ALL_TABLES // len(demands), _MOST_LAYOUTS)
+    for each in others[: max(most - 1, 0)]:
         if each.time_ps <= _WORTH_A_TRIAL * first.time_ps:
             best = better(Design(tuple(each.layouts)))
     on_units, host_s = best, runs.trial_s(start, None)
