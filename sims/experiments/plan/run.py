@@ -65,7 +65,7 @@ def run_plan(
     """`named` is the presets and files that `mine` began with, for the commands to name."""
     setup = Setup(machine=mine, engine="model", timing_only=True, seed=seed)
     workload, reading = Workload.read(source, reading, seed), reading or ReadOptions()
-    job, remarks = asked.sized(workload)
+    job, remarks = asked.sized(workload, mine.host.cache_mb)
     job.check(workload.timed(job), setup)
     rows, size_bytes = sum(bags.rows for bags in workload.whole.tables), table_bytes(workload, job)
     remarks.insert(0, f"The tables have {rows:,} rows, and take {size_text(size_bytes)}.")

@@ -6,6 +6,7 @@ from nearmem.models.settings import SWITCH, Checked, built, like, setting, whole
 from nearmem.sims.experiments.optimizers import OptimizerChoice
 from nearmem.sims.experiments.pool.settings import BATCH, PoolJob
 from nearmem.sims.experiments.pool.workload import Workload
+from nearmem.sims.system.memory.warm import fit_the_cache
 
 # These efforts, which are counted like `Setup.trial_effort`, keep a plan within two minutes.
 _RUN_EFFORT = 2 << 20
@@ -30,7 +31,7 @@ class PlanJob(Checked):
         None, whole("N"), "time the first N samples", "as many as two minutes allow"
     )
 
-    def sized(self, workload: Workload) -> tuple[PoolJob, list[str]]:
+    def sized(self, workload: Workload, cache_mb: float) -> tuple[PoolJob, list[str]]:
         """The job that every option runs, and sentences on what it leaves out."""
         job, trace = built(PoolJob, self), workload.whole
         length = min(len(trace), self.samples or len(trace))
@@ -40,6 +41,12 @@ class PlanJob(Checked):
         least = min(max(_RUN_EFFORT // (batch * effort), 1), _USUAL_BATCHES)
         samples = self.samples or batch * int(max(workload.batches_within(job, _RUN_EFFORT), least))
         samples = min(samples, length // batch * batch if self.train else length)
+        if not workload.generator and fit_the_cache(job.shapes(trace), cache_mb):
+            job = replace(job, samples=len(trace))  # so that even a short trace finds them there
+            remarks.append(
+                "The tables fit the host's cache, so they are taken to lie there. If this trace is "
+                "a sample of your data, your real tables may be larger and favour another option."
+            )
         if samples >= len(trace):
             return job, remarks
         remarks.append(

@@ -42,7 +42,9 @@ class Workload:
         return self.whole.between(0, job.samples) if job.samples else self.whole
 
     def warm_rows(self, job: PoolJob, cache_mb: float) -> dict[int, Ints]:
-        """What the job finds in the CPU's cache."""
+        """What the job finds in the CPU's cache. Without `samples`, a stored trace starts cold."""
+        if not (self.generator or job.samples):
+            return {}
         trace, shapes = self.timed(job), job.shapes(self.whole)
         if (key := (len(trace), *shapes, cache_mb)) not in self._warm:
             self._warm[key] = (
@@ -70,4 +72,5 @@ class Workload:
         batches = max(int(self.batches_within(job, effort)), _LEAST_REQUESTS if job.qps else 1)
         if batches == 1:
             batch = min(batch, max(int(effort / self.sample_effort(job)), 1))
-        return replace(job, samples=min(batches * batch, len(self.timed(job))))
+        samples = batches * batch
+        return replace(job, samples=samples) if samples < len(self.timed(job)) else job

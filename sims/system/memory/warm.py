@@ -74,10 +74,17 @@ def warm_rows(
     return {table: distinct(np.concatenate(parts)) for table, parts in enumerate(found)}
 
 
+def fit_the_cache(shapes: Sequence[Shape], cache_mb: float) -> bool:
+    return sum(shape.packed_bytes for shape in shapes) <= cache_mb * 2**20
+
+
 def stored_warm_rows(
     trace: Trace, samples: int, shapes: Sequence[Shape], cache_mb: float
 ) -> dict[int, Ints]:
-    """The same for a run of a trace's first `samples`. Nothing is known if that is all of it."""
+    """The same for a run of a trace's first `samples`. Tables that fit the cache lie there whole.
+    Of larger ones, nothing is known if that is all of the trace."""
+    if fit_the_cache(shapes, cache_mb):
+        return dict(enumerate(distinct(bags.indices) for bags in trace.between(0, samples).tables))
     if samples >= len(trace):
         return {}
     lookups = sum(len(bags.indices) for bags in trace.tables)

@@ -159,3 +159,14 @@ def test_the_verdict_gives_the_dense_time_from_which_gpus_lead():
     assert "more than 300 ms a batch" in verdict(
         tried("host", 1000, 100), tried("2-gpus", 500, 200, 2)
     )
+
+
+def test_a_short_trace_finds_small_tables_in_the_hosts_cache(cli, files):
+    """No row recurs, so a host that began cold would read every one from memory."""
+    np.save("small.npy", np.arange(960).reshape(48, 20))
+    result = cli("plan", "small.npy", *files[1:], "--json").json
+    (host,) = (run for run in result["runs"] if run["name"] == "host")
+    again = repeated(cli, commands(result)["host"], "host")
+    assert again["metrics"]["cache_hit_rate"] == 1 and again["time_s"] == host["time_s"]
+    assert result["verdict"].startswith("Buy nothing")
+    assert repeated(cli, "nearmem pool small.npy", "host")["metrics"]["cache_hit_rate"] == 0

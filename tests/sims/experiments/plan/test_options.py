@@ -92,7 +92,7 @@ def test_the_expander_is_as_large_as_the_tables_need():
 )
 def test_what_is_left_out_of_a_trace_is_said(tables, bags, bag, train, batch, dim):
     workload = Workload.read(f"zipf:alpha=0,tables={tables},bags={bags},bag={bag}", None, 0)
-    job, remarks = PlanJob(train=train, batch=batch, dim=dim).sized(workload)
+    job, remarks = PlanJob(train=train, batch=batch, dim=dim).sized(workload, cache_mb=0)
     timed, said = len(workload.timed(job)), " ".join(remarks)
     assert 1 <= job.batch <= timed <= bags and (timed % job.batch == 0 or not train)
     assert (f"first {timed:,} of" in said) == (timed < bags)
