@@ -22,6 +22,7 @@ from nearmem.sims.bench.indices import host_kernels, index_rates
 from nearmem.sims.bench.sgd import Sgd
 
 _LEAST_TABLE_BITS, _LEAST_TOP_BITS, _MOST_TOP_BITS = 17, 26, 31
+_NEAREST = Point(2**_LEAST_TABLE_BITS, 64)
 _SHORT_BAG, _ALPHAS = 2, (0.7, 1.0, 1.25)
 _ROUNDS, _LEAST_ROUNDS = 16, 2
 _ROUNDS_APART, _REPEATS = 4, 4  # of the kernels on indices and of SGD
@@ -77,7 +78,7 @@ def measure_host(
     keys = {key: typical([each[key] for each in rates]) for key in rates[0]} | fitted.keys
     keys["lines_in_flight"] = lines = max(round(typical(latencies_ns) / fitted.miss_ns), 1)
     keys["memory_latency_ns"] = lines * fitted.miss_ns
-    keys["add_128b_ns"] = times_ns[own := Point(2**_LEAST_TABLE_BITS, 64)] * 128 / own.row_bytes
+    keys["add_128b_ns"] = times_ns[_NEAREST] * 128 / _NEAREST.row_bytes
     with progress.task("Timing gathers and updates on all threads", rounds) as advance:
         turns = _rounds(rounds, _ALL_THREADS_S, lambda: advance(1))
         shared = _on_all_threads(gathers, table_bytes, keys, threads, turns)
@@ -136,7 +137,7 @@ def _on_all_threads(
     """Narrow rows show how the cores scale, and wide ones what the cache and the memory give."""
     core_bytes, cache_bytes = keys["core_cache_kib"] * 2**10, keys["cache_mb"] * 2**20
     cached = Point(round(max(cache_bytes / 2, (core_bytes * cache_bytes) ** 0.5)), max(WIDTHS))
-    narrow = [Point(2**_LEAST_TABLE_BITS, 64), cached._replace(width=16), Point(top_bytes, 16)]
+    narrow = [_NEAREST, cached._replace(width=16), Point(top_bytes, 16)]
     found = defaultdict[tuple[object, int], list[float]](list)
     for _ in rounds:
         for count in {1, threads}:
