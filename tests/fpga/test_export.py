@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from nearmem.hdl.dma.interface import DESCRIPTOR
 from nearmem.hdl.lib.design import BLOCKS
 from nearmem.host_driver.tools import ZIG, run_tool
 from nearmem.sims.fpga.export import design_of
+from tests.fpga.builds import built_from_the_sources
 
 SMALLEST = {
     "dpu": "tasklets=1 iram_kib=1 wram_kib=2 mram_kib=4 sigmoid=software dma_setup_cycles=0",
@@ -37,7 +39,9 @@ def folder(tmp_path_factory):
     """All three blocks, and the card."""
     folder = tmp_path_factory.mktemp("exported")
     for block in DESIGNS:
-        nearmem.export(block, folder, machine="fpga")
+        export = partial(nearmem.export, block, machine="fpga")
+        built = built_from_the_sources(f"{block}-export", [Path(__file__)], export)
+        shutil.copytree(built, folder, dirs_exist_ok=True)
     return folder
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from nearmem.hdl.lib.netlist import to_rtlil
 from nearmem.hdl.pool.multiply_add import LATENCY_CYCLES, MultiplyAdd
+from nearmem.host_driver.cache import cached
 from nearmem.models.reference.pool.fma import fma
 from nearmem.sims.native import adapter
 from nearmem.sims.native.backends import CXX, find_backend
@@ -18,16 +19,23 @@ COUNT = 1_000_000
 
 
 @pytest.fixture(scope="module")
-def check(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("multiply_add")
+def check():
     backend, compiler = find_backend(NativeOptions()), find_compiler()
     netlist, pins = to_rtlil(MultiplyAdd(), "top", reset=False)
-    (folder / "rtl.h").write_text(adapter.rtl_header(pins, list(map(backend.storage_bits, pins))))
-    (folder / "pins.inc").write_text(adapter.pin_list(list(map(backend.pin_entry, pins))))
-    backend.compile(netlist, compiler, folder)
-    sources = [Path(__file__).with_name("multiply_add_bench.cpp"), *folder.glob("*.o")]
-    compiler.run(folder, "-shared", "-I.", f"-I{CXX}", *sources, "-o", "bench.so")
-    library = ctypes.CDLL(str(folder / "bench.so"))
+    header = adapter.rtl_header(pins, list(map(backend.storage_bits, pins)))
+    pin_list = adapter.pin_list(list(map(backend.pin_entry, pins)))
+    bench = Path(__file__).with_name("multiply_add_bench.cpp")
+
+    def build(folder):
+        (folder / "rtl.h").write_text(header)
+        (folder / "pins.inc").write_text(pin_list)
+        backend.compile(netlist, compiler, folder)
+        sources = [bench, *folder.glob("*.o")]
+        compiler.run(folder, "-shared", "-I.", f"-I{CXX}", *sources, "-o", "bench.so")
+
+    inputs = [netlist, header, pin_list, bench, Path(__file__), *sorted(CXX.glob("*.h"))]
+    inputs += [*backend.recipe, backend.version, compiler.identity]
+    library = ctypes.CDLL(str(cached("multiply-add", inputs, build) / "bench.so"))
 
     def call(function, operands, *more):
         arrays = [*map(np.ascontiguousarray, operands), np.empty(len(operands[0]), np.uint32)]
