@@ -1,7 +1,9 @@
+import gc
 import json
 import os
 import shutil
 import signal
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 import tests
 from nearmem.cli.main import main
+from nearmem.host_driver import cache
 from nearmem.sims.native.options import BACKENDS
 
 pytest_plugins = ["tests.fixtures.dma", "tests.fixtures.dpu"]
@@ -27,8 +30,34 @@ settings.load_profile("seeded")
 # Otherwise cocotb rewrites the assertions of NumPy and of all else that a testbench imports.
 os.environ.setdefault("COCOTB_REWRITE_ASSERTION_FILES", "tests/*.py test_*.py")
 
+# Idle BLAS threads spin, in every process that a test starts, and slow the tests beside it.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 # A shell's background job ignores Ctrl-C, and so would its children, which some tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """What has been imported stays, so the garbage collector need not visit it again and again."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _builds_are_hashed_once():
+    """Every simulation opens the same few builds. A test that damages one has its own cache."""
+    is_intact, folder, intact = cache._is_intact, cache.cache_folder(), set()
+
+    def once(entry):
+        if entry not in intact and not is_intact(entry):
+            return False
+        if entry.parent == folder:
+            intact.add(entry)
+        return True
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cache, "_is_intact", once)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -49,6 +78,24 @@ def backend(request):
     if request.param == "verilator" and not shutil.which("verilator"):
         pytest.skip("Verilator is not on PATH")
     return request.param
+
+
+@pytest.fixture
+def without_dask(monkeypatch):
+    """A sweep runs its points in this process, one after another."""
+
+    def at_once(client, tasks, keep):
+        for key, task in tasks.items():
+            keep(key, task())
+
+    monkeypatch.setattr("nearmem.sims.sweep.running.local_cluster", nullcontext)
+    monkeypatch.setattr("nearmem.sims.sweep.running.run_all", at_once)
+
+
+@pytest.fixture
+def blank_plots(monkeypatch):
+    """Plots are composed but not rendered, for tests that save many results and look at none."""
+    monkeypatch.setattr("nearmem.sims.report.plots._svg", lambda figure: "<svg/>")
 
 
 @dataclass

@@ -18,6 +18,7 @@ from nearmem.hdl.lib.design import BLOCKS
 from nearmem.host_driver.tools import ZIG, run_tool
 from nearmem.sims.fpga.export import design_of
 from tests.fpga.builds import built_from_the_sources
+from tests.sizes import in_full
 
 SMALLEST = {
     "dpu": "tasklets=1 iram_kib=1 wram_kib=2 mram_kib=4 sigmoid=software dma_setup_cycles=0",
@@ -115,13 +116,14 @@ def test_lint_finds_only_what_is_waived(folder, block):
     lint(folder, block)
 
 
-def test_another_process_elsewhere_writes_the_same_bytes(folder, tmp_path):
+@pytest.mark.parametrize("block", ["dma", in_full("pool")])
+def test_another_process_elsewhere_writes_the_same_bytes(folder, tmp_path, block):
     command = [
         sys.executable,
         "-m",
         "nearmem",
         "export",
-        "pool",
+        block,
         "--machine",
         "fpga",
         "--out",

@@ -7,7 +7,6 @@ Samples of other formats lie beside the tests that read them.
 
 import csv
 import shutil
-from contextlib import nullcontext
 from dataclasses import asdict, make_dataclass
 from functools import partial
 from pathlib import Path
@@ -24,8 +23,8 @@ from nearmem.host_driver.pooling.placement import place
 from nearmem.models.text import flattened
 from nearmem.sims.experiments.embed import stores
 from nearmem.sims.identity import simulator
-from nearmem.sims.sweep import running
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
 SIZES = "--devices 2 --batch 4 --dim 4 --steps 9 --checkpoint-steps 4"
 JOB = f"embed zipf:rows=60,tables=1,bag=3 {SIZES}"
 LINEAR = "linear dense:samples=32,features=4 --dpus 2 --epochs 3 --engine model"
@@ -170,13 +169,7 @@ def test_a_wrong_row_is_caught(resume, folder):
 
 
 @pytest.mark.parametrize("folder", ["first-sweep", "sweep"])
-def test_a_sweep_goes_on_under_its_default_machine(cli, resume, monkeypatch, folder):
-    def at_once(client, tasks, keep):
-        for key, task in tasks.items():
-            keep(key, task())
-
-    monkeypatch.setattr(running, "local_cluster", nullcontext)
-    monkeypatch.setattr(running, "run_all", at_once)
+def test_a_sweep_goes_on_under_its_default_machine(cli, resume, without_dask, folder):
     (spec := Path("sweep.toml")).write_text(spec.read_text().replace("[4]", "[4, 8]"))
     for done in (1, 2):
         outcome = cli("sweep", spec, "--out", folder)

@@ -12,6 +12,7 @@ from nearmem.sims.sweep.programs import ProgramFolder
 from tests import ROOT
 from tests.sims.sweep.test_running import bench, finish, is_gone, until  # noqa: F401
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
 SPEC = """
 command = "upmem"
 build = "make NR_DPUS=1"

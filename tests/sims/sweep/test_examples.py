@@ -38,7 +38,7 @@ def shrink(path):
 
 
 @pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.stem)
-def test_example(cli, tmp_path, example):
+def test_example(cli, tmp_path, without_dask, example):
     spec = shrink(example)
     (tmp_path / "spec.toml").write_text(tomlkit.dumps(spec))
     outcome = cli("sweep", tmp_path / "spec.toml", "--out", tmp_path, "--workers", 1)

@@ -113,6 +113,11 @@ def bench(tmp_path):
         process.communicate()
 
 
+@pytest.fixture
+def without_report(monkeypatch):
+    monkeypatch.setenv("TOY_WITHOUT_REPORT", "1")
+
+
 def is_gone(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
@@ -137,7 +142,7 @@ def test_failures_are_recorded_and_the_rest_go_on(bench):
     assert (bench.out / "report.html").exists()
 
 
-def test_a_rerun_does_only_what_is_missing(bench):
+def test_a_rerun_does_only_what_is_missing(bench, without_report):
     holds = bench.hold(2), bench.hold(4)
     process = bench.sweep([1, 2, 3, 4])
     worker = bench.worker_at(2)
@@ -181,7 +186,7 @@ def start_scheduler(bench):
     return scheduler, address, start_worker
 
 
-def test_paused_workers_are_named(bench):
+def test_paused_workers_are_named(bench, without_report):
     _, address, start_worker = start_scheduler(bench)
     start_worker("small", "--memory-limit", "20MB")  # less than an idle worker takes
     process = bench.sweep([1, 2], "--scheduler", address)
@@ -194,16 +199,10 @@ def test_paused_workers_are_named(bench):
     assert finish(process)[0] == 0 and bench.totals() == [101, 102]
 
 
-def test_an_existing_cluster_gets_the_files(bench):
-    scheduler, address, start_worker = start_scheduler(bench)
-    first = start_worker("first")
-    real = Path(__file__).with_name("format-1") / "spec.toml"
-    process = bench.start("nearmem", "sweep", real, "--out", bench.out, "--scheduler", address)
-    assert finish(process)[0] == 0
-    assert [point["result"]["runs"][0]["name"] for point in bench.points()] == ["host"] * 2
-    shutil.rmtree(bench.out)
-
-    # The same worker meets a user's class twice, and the module that it imports has changed.
+@pytest.mark.full
+def test_a_worker_meets_a_users_class_again_after_its_module_has_changed(bench):
+    _, address, start_worker = start_scheduler(bench)
+    start_worker("only")
     (bench.folder / "own.py").write_text(OWN_POLICY)
     (spec := bench.folder / "own.toml").write_text(OWN_SPEC)
     for name in ("early", "late"):
@@ -215,6 +214,21 @@ def test_an_existing_cluster_gets_the_files(bench):
             shutil.rmtree(bench.out)
         assert finish(bench.start(*sweep))[0] == 0
         assert [run["name"] for run in bench.points()[0]["result"]["runs"]] == ["frugal", name]
+
+
+def test_an_existing_cluster_gets_the_files(bench, cli, blank_plots):
+    scheduler, address, start_worker = start_scheduler(bench)
+    first = start_worker("first")
+    real = Path(__file__).with_name("format-1") / "spec.toml"
+    assert cli("sweep", real, "--out", bench.out, "--scheduler", address).status == 0
+    assert [point["result"]["runs"][0]["name"] for point in bench.points()] == ["host"] * 2
+    shutil.rmtree(bench.out)
+
+    (bench.folder / "own.py").write_text(OWN_POLICY)
+    (bench.folder / "naming.py").write_text("NAME = 'own'")
+    (spec := bench.folder / "own.toml").write_text(OWN_SPEC)
+    assert cli("sweep", spec, "--out", bench.out, "--scheduler", address).status == 0
+    assert [run["name"] for run in bench.points()[0]["result"]["runs"]] == ["frugal", "own"]
     shutil.rmtree(bench.out)
 
     (splits := bench.folder / "splits").mkdir()

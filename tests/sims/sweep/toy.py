@@ -35,7 +35,10 @@ def add_arguments(parser):
 
 if __name__ == "__main__":
     from nearmem.cli import main
+    from nearmem.sims import report
     from tests.sims.sweep import toy
 
+    if os.environ.get("TOY_WITHOUT_REPORT"):  # which spares the import of Matplotlib
+        report.write_report = lambda *_: None
     sys.modules["nearmem.cli.toy"], main.COMMANDS["toy"], main.simulate = toy, "", toy.simulate
     sys.exit(main.main())
