@@ -19,6 +19,7 @@ from tests.formal.proof import PAGE_BYTES, Proof
 SMALLEST = DmaConfig(data_bits=64, tags=4, device_bursts=8)
 
 
+@pytest.mark.full
 def test_no_tag_is_issued_twice_or_leaked(tags=8):
     proof = Proof(ring := TagRing(tags, short_count=tags // 2))
     m, issue, update, retire = proof.m, ring.issue, ring.update, ring.retire
@@ -57,6 +58,7 @@ def test_no_tag_is_issued_twice_or_leaked(tags=8):
     proof.by_induction(cover_depth=tags + 4)
 
 
+@pytest.mark.full
 def test_no_doorbell_or_reset_makes_a_queue_fetch_beyond_its_ring():
     """The proof stands in for the doorbell register and for the completer, for one queue."""
     parts = Module()

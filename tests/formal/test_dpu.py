@@ -8,6 +8,7 @@ from nearmem.hdl.dpu.scheduler import FIRST_SLOT, LAST_SLOT, Scheduler
 from tests.formal.proof import Proof
 
 
+@pytest.mark.full
 def test_no_tasklet_issues_twice_within_11_cycles(tasklets=24):
     proof = Proof(scheduler := Scheduler(tasklets))
     slots = [scheduler.slot(stage) for stage in range(FIRST_SLOT, LAST_SLOT + 1)]

@@ -11,7 +11,15 @@ from nearmem.host_driver.blocks.card.driver import CardDriver
 from nearmem.host_driver.blocks.pool.api import Lookup
 from nearmem.models.errors import DeviceError, InputError
 from nearmem.models.machine import load_machine
-from tests.cocotb.card.rig import MACHINE, RINGS, address, fill_with_noise, on_card, outside_rings
+from tests.cocotb.card.rig import (
+    IS_SHORT,
+    MACHINE,
+    RINGS,
+    address,
+    fill_with_noise,
+    on_card,
+    outside_rings,
+)
 from tests.cocotb.card.training import train
 from tests.hdl.pool import jobs, packets
 
@@ -97,4 +105,5 @@ def a_driver_follows_one_that_was_killed(host):
         changed.append(not is_old.all())
         jobs.assert_same_bits(units.read_rows(second, range(8)), unchanged)
     assert not changed[0] and changed[-1]
-    train(units, seed=3)
+    if not IS_SHORT:
+        train(units, seed=3)

@@ -1,6 +1,7 @@
 """The exported card between cocotbext-pcie's root complex and a memory on a clock of its own.
 
 The host has only the BAR, MSIs and its own memory. `NEARMEM_TEST_MACHINE` is the machine, as JSON.
+`LENGTH=short` leaves out all but the first training.
 """
 
 import os
@@ -20,6 +21,7 @@ from tests.cocotb.serial_memory import SerialMemory
 from tests.cocotb.wrappers.core_host import CoreHost
 
 MACHINE = Machine.model_validate_json(os.environ["NEARMEM_TEST_MACHINE"])
+IS_SHORT = os.environ.get("LENGTH") == "short"
 RINGS = Rings.of(MACHINE.card)
 PORTS = ["m_axi_dma", *(f"m_axi_unit{unit}" for unit in range(MACHINE.card.units))]
 
@@ -66,7 +68,7 @@ def outside_rings(device):
     return bursts.reshape(MACHINE.card.units, -1, 64)[:, : RINGS.commands].copy()
 
 
-def on_card(timeout_us=2000, **surroundings):
+def on_card(timeout_us=2000, skip=False, **surroundings):
     """Makes a cocotb test of a blocking function of a Host."""
 
     def decorate(body):
@@ -75,6 +77,6 @@ def on_card(timeout_us=2000, **surroundings):
 
         run.__name__ = run.__qualname__ = body.__name__
         run.__module__ = body.__module__
-        return cocotb.test(timeout_time=timeout_us, timeout_unit="us")(run)
+        return cocotb.test(timeout_time=timeout_us, timeout_unit="us", skip=skip)(run)
 
     return decorate

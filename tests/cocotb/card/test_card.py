@@ -4,6 +4,7 @@ from nearmem.hdl.card.design import card_design
 from nearmem.models.machine import load_machine
 from tests.cocotb.card.machines import SMALL, run_on_card
 from tests.cocotb.runner import run_testbench
+from tests.sizes import in_full
 
 
 def test_rings_and_registers():
@@ -12,8 +13,9 @@ def test_rings_and_registers():
 
 
 @pytest.mark.parametrize("module", ["training", "mishaps"])
-def test_behind_the_pcie_core(module):
-    run_on_card(SMALL, module, power_up_seed=1)
+@pytest.mark.parametrize("length", ["short", in_full("whole")])
+def test_behind_the_pcie_core(module, length):
+    run_on_card(SMALL, module, env={"LENGTH": length}, power_up_seed=1)
 
 
 @pytest.mark.full

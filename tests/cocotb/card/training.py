@@ -14,7 +14,7 @@ from nearmem.models.optimizers import RowwiseAdagrad
 from nearmem.models.reference.pool.table import ReferenceTable
 from nearmem.models.tables import ArrayRows
 from nearmem.sims.system.platform import System
-from tests.cocotb.card.rig import MACHINE, on_card
+from tests.cocotb.card.rig import IS_SHORT, MACHINE, on_card
 from tests.hdl.pool.jobs import assert_same_bits
 
 SCALE = int(os.environ.get("SCALE", "1"))
@@ -62,13 +62,13 @@ def under_random_stalls_with_a_faster_memory_clock(host):
     train(host.driver())
 
 
-@on_card(memory_ps=6151, prefers="reads")
+@on_card(memory_ps=6151, prefers="reads", skip=IS_SHORT)
 def behind_a_slower_memory_that_prefers_reads(host):
     assert {layout.kind for layout in train(host.driver(), "row", seed=1)} == {"row"}
     assert host.axi.contests
 
 
-@on_card(memory_ps=3989, prefers="writes")
+@on_card(memory_ps=3989, prefers="writes", skip=IS_SHORT)
 def behind_a_memory_that_prefers_writes(host):
     train(host.driver(), "row", seed=2)
     assert host.axi.contests

@@ -3,6 +3,13 @@ import pytest
 from nearmem.hdl.lib.design import block_design
 from nearmem.models.machine import load_machine
 from tests.cocotb.runner import run_testbench
+from tests.sizes import in_full
+
+DEPEND_ON_THE_WIDTH = [
+    "lengths_alignments_and_page_edges/stall=0.4",
+    "gather_and_scatter",
+    "an_aligned_page_is_one_request_and_an_unaligned_one_is_split",
+]
 
 
 def run(module, preset, settings=(), testcase=None, thinning=1, **options):
@@ -13,11 +20,12 @@ def run(module, preset, settings=(), testcase=None, thinning=1, **options):
 
 
 @pytest.mark.parametrize(
-    ("preset", "thinning"),
-    [("fpga", 24), ("default", 72), pytest.param("default", 24, marks=pytest.mark.full)],
+    ("preset", "thinning", "cases"),
+    [("fpga", 24, None), ("default", 72, DEPEND_ON_THE_WIDTH), in_full("default", 24, None)],
+    ids=["fpga", "default", "default in full"],
 )
-def test_transfers(preset, thinning):
-    run("transfers", preset, thinning=thinning)
+def test_transfers(preset, thinning, cases):
+    run("transfers", preset, testcase=cases, thinning=thinning)
 
 
 def test_faults():

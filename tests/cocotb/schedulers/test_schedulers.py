@@ -9,11 +9,12 @@ full = pytest.mark.full
 QUICK_HOST = {"device.measured_step_us": 0.3, "host.reaction_ns": 200, "pcie.doorbell_ns": 20}
 
 
+@full
 @pytest.mark.parametrize(
     ("preset", "dpus", "epochs", "samples", "features", "batch", "breaks"),
     [
         ("dpu-ml", 3, 3, 12, 3, 4, ["loses a model"]),
-        pytest.param("default", 8, 6, 128, 8, 8, ["loses a model", "sends no duals"], marks=full),
+        ("default", 8, 6, 128, 8, 8, ["loses a model", "sends no duals"]),
     ],
     ids=["3 DPUs", "8 DPUs"],
 )
@@ -38,12 +39,13 @@ def test_frugal(policy, devices, steps, bags):
     run_on_instances({"dma": devices}, "frugal", "fpga", QUICK_HOST, job)
 
 
+@full
 @pytest.mark.parametrize(
     ("policy", "optimizer", "devices", "units", "steps", "bags"),
     [
         ("prefetch", "rowwise-adagrad", 2, 2, 3, 3),
-        pytest.param("frugal", "sgd", 4, 4, 10, 8, marks=full),
-        pytest.param("prefetch", "rowwise-adagrad", 4, 4, 10, 8, marks=full),
+        ("frugal", "sgd", 4, 4, 10, 8),
+        ("prefetch", "rowwise-adagrad", 4, 4, 10, 8),
     ],
 )
 def test_the_join(policy, optimizer, devices, units, steps, bags):
