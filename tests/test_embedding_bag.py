@@ -7,11 +7,11 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nearmem
 from nearmem import InputError, embedding_bag
+from tests.sizes import given_some
 
 ROWS = np.arange(1, 6, dtype=np.float32)[:, None]
 
@@ -220,8 +220,7 @@ def torch():
     return pytest.importorskip("torch", reason="PyTorch is not installed: pip install torch")
 
 
-@settings(max_examples=200)
-@given(calls())
+@given_some(calls(), examples=(100, 200))
 def test_every_argument_agrees_with_pytorch(torch, call):
     ours, theirs = (
         {

@@ -10,6 +10,7 @@ from nearmem.host_driver.blocks.uart import link as uart_link
 from nearmem.models.machine import load_machine
 from tests import ROOT
 from tests.fpga.virtual import VirtualBoard, dropping
+from tests.sizes import in_full
 
 HISTOGRAM = ROOT / "examples" / "histogram.c"
 POOL = "pool", "zipf:alpha=0.9,rows=100,tables=2,bags=24,bag=9", "--ranks", 1, "--dim", 48
@@ -56,10 +57,12 @@ def test_training_gives_the_references_model(cli, dpu, tmp_path):
     assert run["metrics"]["accuracy"] > 0.8
 
 
-@pytest.mark.parametrize("options", [[], ["--train"]], ids=["look-up", "update"])
-def test_pooling_gives_the_references_rows_though_bytes_are_dropped(cli, pool, options):
+@pytest.mark.parametrize("options", [in_full([]), ["--train"]], ids=["look-up", "update"])
+@pytest.mark.parametrize("bags", [6, in_full(24)])
+def test_pooling_gives_the_references_rows_though_bytes_are_dropped(cli, pool, options, bags):
+    command = (str(word).replace("bags=24", f"bags={bags}") for word in POOL)
     with lossy(pool) as port:
-        run = cli(*POOL, *options, *on(port), "--json").json["runs"][-1]
+        run = cli(*command, *options, *on(port), "--json").json["runs"][-1]
     assert (run["name"], run["engine"], run["verified"]) == ("near-memory", "board", True)
     assert run["time_s"] > 0
 

@@ -12,6 +12,7 @@ import nearmem
 from nearmem import InputError, MismatchError
 from nearmem.host_driver.pooling.tables import PlacedTables
 from tests import need_torch
+from tests.sizes import in_full
 
 torch = need_torch()
 nn, functional, optim = torch.nn, torch.nn.functional, torch.optim
@@ -287,7 +288,7 @@ def test_the_model_waits_once_for_each_forward_pass(method, has_grad):
     ("machine", "engine", "batch", "train"),
     [
         (None, "rtl", 128, False),
-        ("server", "model", 512, False),
+        in_full("server", "model", 512, False),
         ("server", "model", 32, False),
         ("server", "model", 128, True),
     ],

@@ -142,7 +142,7 @@ def assert_close(model, expected, tolerance=1e-4):
 
 @pytest.mark.parametrize("path", [PATHS["units"], PATHS["frugal"]], ids=["units", "frugal"])
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule[-15:])
-@pytest.mark.parametrize("count", [25, pytest.param(100, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [10, pytest.param(100, marks=pytest.mark.full)])
 def test_many_steps_agree_with_pytorch(rule, path, count):
     model, _ = offloaded(rule, batches(count), path, engine="model")
     assert_close(model, alone(rule, count))

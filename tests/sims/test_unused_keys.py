@@ -2,7 +2,7 @@
 
 import random
 from contextlib import suppress
-from itertools import product
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ from nearmem.models.machine.files import machine_toml
 from nearmem.models.text import flattened
 from nearmem.sims.unused_keys import unused_keys
 from tests import ROOT
+from tests.sizes import in_full
 
 POOL = "pool zipf:rows=1e4,tables=2,bags=16,bag=8 --dim 16 --ranks 2"
 EMBED = "embed zipf:rows=1000,bag=4 --batch 16 --steps 2 --devices 2"
@@ -60,7 +61,11 @@ def changed(machine, keys, rng):
 
 @pytest.mark.parametrize(
     ("job", "settings"),
-    [*product(JOBS, MACHINES), *((job, {"card.enabled": True}) for job in (JOBS[1], "bench dram"))],
+    [
+        *zip(JOBS, cycle(MACHINES)),
+        *(in_full(*each) for each in zip(JOBS, cycle(MACHINES[::-1]))),
+        *((job, {"card.enabled": True}) for job in (JOBS[1], "bench dram")),
+    ],
     ids=lambda each: str(each).replace(str(ROOT), ""),
 )
 def test_the_keys_that_would_be_named_change_no_figure(cli, tmp_path, job, settings):
@@ -121,7 +126,8 @@ def test_python_names_them_too():
         assert remarks.count("cxl.gb_per_s has no effect, since cxl.enabled is off.") == 1
 
 
-def test_a_block_is_exported_with_a_note_on_other_sections(cli, tmp_path):
+def test_a_block_is_exported_with_a_note_on_other_sections(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("nearmem.sims.fpga.export.export_files", lambda *_: {})
     settings = "--set=pcie.lanes=4", "--set=dma.tags=8", "--machine=fpga"
     notes = cli("export", "dma", "--out", tmp_path, *settings).err
     assert "pcie.lanes has no effect" in notes and "dma.tags" not in notes

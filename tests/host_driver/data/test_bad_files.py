@@ -10,7 +10,6 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nearmem.host_driver.data import ReadOptions, limits, read_labelled, read_triples
@@ -32,6 +31,7 @@ from tests.host_driver.data.samples import (
     trace,
     triples,
 )
+from tests.sizes import given_some
 
 TOP = 'Title\n\nx,note,label\n1,"two\nlines",0\n\n,,\n2,b,1\n3,c,0\n'
 PARQUET = parquet_file({"x": [1.0, 2.0], "c": ["a", "b"], "label": [0, 1]})
@@ -224,8 +224,7 @@ SEEDS = [(text(rows[:12]).encode(), read) for rows, read in TABLES.values()] + [
 _JUNK = [b"", b'"', b"\n", b",", b";", b"\t", b":", b"#", b" ", b"-", b"nan", b"9" * 30, b"\xff"]
 
 
-@settings(max_examples=600)
-@given(
+@given_some(
     st.sampled_from(SEEDS),
     st.lists(
         st.tuples(
@@ -236,6 +235,7 @@ _JUNK = [b"", b'"', b"\n", b",", b";", b"\t", b":", b"#", b" ", b"-", b"nan", b"
         max_size=4,
     ),
     st.sampled_from([None, None, None, labelled, clicks, ratings, triples, trace]),
+    examples=(200, 600),
 )
 def test_damage_gives_data_or_an_input_error(write, seed, edits, other_reader):
     content, read = seed

@@ -15,6 +15,7 @@ from scipy import sparse
 from nearmem.host_driver.data import read_labelled, read_triples
 from tests.host_driver.data import samples
 from tests.host_driver.data.samples import TABLES, npy, npz, parquet_file, text
+from tests.sizes import in_full
 
 
 def _each_cell(change, separator=","):
@@ -62,12 +63,24 @@ TYPED = {
 }
 
 
-@pytest.mark.parametrize("kind", TABLES)
-def test_tables(kind, write):
+WIDE = "criteo", "criteo with a header", "avazu"
+
+
+@pytest.mark.parametrize(
+    ("kind", "share"),
+    [
+        *((kind, np.s_[:]) for kind in TABLES if kind not in WIDE),
+        *((kind, np.s_[turn :: len(WIDE)]) for turn, kind in enumerate(WIDE)),
+        *(in_full(kind, np.s_[:]) for kind in WIDE),
+    ],
+)
+def test_tables(kind, share, write):
+    """A wide table is slow to read, so in the quick run those take turns at the forms."""
     rows, read = TABLES[kind]
     clean = read(write(text(rows)))
     forms = {name: save(text(rows)) for name, save in SAVED.items()}
     forms |= {name: retype(rows) for name, retype in TYPED.items()}
+    forms = dict([*forms.items()][share])
     assert [name for name, content in forms.items() if read(write(content, name)) != clean] == []
 
 

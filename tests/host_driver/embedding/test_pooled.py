@@ -11,7 +11,9 @@ from nearmem.host_driver.embedding.pooled.store import PooledStore
 from nearmem.models.learners.base import Batch, Gradients, Table
 from nearmem.models.optimizers import Adagrad
 from tests import ROOT
+from tests.sizes import in_full
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
 TRACE = "zipf:alpha=0.9,rows=2000,tables=3,bag=6"
 SMALL = {"devices": 2, "batch": 8, "dim": 16, "steps": 5, "ranks": 4, "host_memory": "pool"}
 
@@ -106,7 +108,12 @@ def test_it_stays_close_to_the_plain_run(learner):
 
 @pytest.mark.parametrize(
     ("memory", "optimizer"),
-    [("pool", "sgd"), ("pool", "rowwise-adagrad"), ("pool", "adagrad"), ("cpu", "rowwise-adagrad")],
+    [
+        in_full("pool", "sgd"),
+        ("pool", "rowwise-adagrad"),
+        ("pool", "adagrad"),
+        ("cpu", "rowwise-adagrad"),
+    ],
 )
 def test_every_policy_is_synchronous_on_links_that_stall(memory, optimizer):
     machine = load_machine(None, ["pcie.jitter_ns=30000", "device.measured_step_us=1"])
@@ -180,7 +187,7 @@ def test_the_model_has_the_digest_and_nearly_the_time():
 
 def embed(cli, *more):
     sizes = "--devices 2 --batch 8 --steps 9 --checkpoint-steps 2 --host-memory pool --json"
-    return cli("embed", TRACE, "--learner", "dlrm", *sizes.split(), *more)
+    return cli("embed", TRACE, "--learner", "dlrm", *sizes.split(), "--machine", "recnmp", *more)
 
 
 def test_timing_only_moves_the_same_bytes(cli):

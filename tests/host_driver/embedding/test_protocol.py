@@ -30,6 +30,7 @@ from tests.host_driver.embedding.scripted import (
     run,
     skewed_script,
 )
+from tests.sizes import in_full
 
 
 def test_the_papers_worked_example():
@@ -234,7 +235,7 @@ def test_a_small_device_keeps_its_hottest_rows():
     assert np.bincount(owner[kept]).tolist() == [3, 3]
 
 
-@pytest.mark.parametrize("policy", ["bounce", "fifo", "prefetch"])
+@pytest.mark.parametrize("policy", ["bounce", in_full("fifo"), "prefetch"])
 @pytest.mark.parametrize("steps", [50, pytest.param(150, marks=pytest.mark.full)])
 def test_memory_does_not_grow_with_the_steps(policy, steps, monkeypatch):
     monkeypatch.setattr(Timeline, "LIMIT", 100)

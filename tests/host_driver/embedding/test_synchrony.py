@@ -1,5 +1,7 @@
 """Every policy trains the reference's very bits, and the checks that say so can fail."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -24,6 +26,7 @@ from tests.host_driver.embedding.scripted import (
     run,
     skewed_script,
 )
+from tests.sizes import given_some, in_full
 
 HOST_TABLE_POLICIES = [name for name, each in POLICIES.items() if issubclass(each, FlushPolicy)]
 
@@ -37,10 +40,14 @@ def expected_digest(script, kind=Scripted):
 
 
 @pytest.mark.parametrize(
-    "devices", [1, 2, 3, 8, *(pytest.param(n, marks=pytest.mark.full) for n in range(4, 8))]
+    ("devices", "stalls"),
+    [
+        case if case in [(1, True), (2, False), (3, True), (8, False)] else in_full(*case)
+        for case in product(range(1, 9), (False, True))
+    ],
 )
-@pytest.mark.parametrize("links", [{}, STALLS], ids=["steady", "stalling"])
-def test_all_policies_train_the_references_tables_in_rtl(devices, links):
+def test_all_policies_train_the_references_tables_in_rtl(devices, stalls):
+    links = STALLS if stalls else {}
     script, kind = skewed_script(devices, 6), WithDense if devices % 2 else Scripted
     result = run(script, POLICIES, links | SHORT_STEPS, engine="rtl", kind=kind, lookahead=3)
     assert [each.verified for each in result] == [True] * len(POLICIES)
@@ -56,11 +63,12 @@ def scripts(draw):
     )
 
 
-@given(
+@given_some(
     scripts(),
     st.sampled_from([{}, SLOW_HOST, {"pcie.lanes": 1, "pcie.generation": 1}]),
     st.integers(1, 4),
     st.integers(1, 3),
+    examples=(20, 50),
 )
 def test_any_keys_window_and_backlog_give_the_references_tables(script, slow, lookahead, backlog):
     machine = STALLS | SHORT_STEPS | slow
@@ -77,8 +85,9 @@ def test_small_chunks_and_small_devices_change_no_bit(memory_gb):
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=lambda name: name[-15:])
-def test_an_optimizers_state_follows_its_row_on_links_that_stall(optimizer):
-    script, options = skewed_script(3, 8), {"engine": "rtl", "kind": WithDense, "chunk_kib": 1}
+@pytest.mark.parametrize("size", [(2, 5), in_full((3, 8))], ids=str)
+def test_an_optimizers_state_follows_its_row_on_links_that_stall(optimizer, size):
+    script, options = skewed_script(*size), {"engine": "rtl", "kind": WithDense, "chunk_kib": 1}
     result = run(script, POLICIES, STALLS | SHORT_STEPS, optimizer=optimizer, **options)
     assert all(each.verified for each in result)
     assert len({each.digest for each in result}) == 1

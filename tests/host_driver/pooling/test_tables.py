@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nearmem import load_machine
@@ -19,6 +18,7 @@ from nearmem.sims.blocks.pool.open import open_pool
 from nearmem.sims.setup import Setup
 from nearmem.sims.system.events import CHANNEL_BYTES
 from nearmem.sims.system.platform import System
+from tests.sizes import given_some
 
 ROWS, DIM = 11, 50
 UNITS = {"table": (1,), "grid": (2, 0, 1, 3), "host": ()}
@@ -64,11 +64,11 @@ def layout_of(kind, optimizer):
         ("grid", "counting"),
     ],
 )
-@settings(max_examples=6)
-@given(
+@given_some(
     requests=st.lists(REQUESTS, min_size=1, max_size=4),
     seed=st.integers(0, 99),
     hot_rows=st.sampled_from([0, 2]),
+    examples=(4, 6),
 )
 def test_each_look_up_sees_the_updates_queued_before_it(
     engine, kind, rule, requests, seed, hot_rows

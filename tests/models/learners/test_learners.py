@@ -96,17 +96,20 @@ def trained_quality(name, *data, **options):
         return quality(learner, reference_of(learner))
 
 
+@pytest.mark.full
 def test_transe_on_codex_s(data):
     graph = readers.read_triples(data / "codex-s")
     assert trained_quality("transe", graph, devices=4, batch=128)["mrr"] >= 0.30
 
 
+@pytest.mark.full
 def test_matrix_factorisation_on_movielens(data):
     ratings = readers.read_ratings(data / "movielens/ratings.csv")
     assert trained_quality("mf", *ratings)["rmse"] <= 0.885
 
 
-@pytest.mark.parametrize("seeds", [1, pytest.param(3, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("seeds", [1, 3])
 def test_dlrm_on_criteo(data, seeds):
     train, *tests = (data / "criteo" / f"{split}.csv" for split in ("train", "dev", "test"))
     logs = readers.read_click_log(train, tests)

@@ -8,6 +8,7 @@ import nearmem
 from nearmem.models.machine.sides import host_side
 from nearmem.models.timing.dma.link import ps_per_byte
 from nearmem.sims.system.events import Part
+from tests.sizes import given_some
 
 
 @st.composite
@@ -76,8 +77,7 @@ ALPHAS, BAGS = st.sampled_from([0, 1.05]), st.sampled_from([1, 4, 30])
 OPTIMIZERS = st.sampled_from(["sgd", "rowwise-adagrad", "adagrad"])
 
 
-@settings(max_examples=25)
-@given(
+@given_some(
     machines(),
     ENGINES,
     ALPHAS,
@@ -87,6 +87,7 @@ OPTIMIZERS = st.sampled_from(["sgd", "rowwise-adagrad", "adagrad"])
         st.fixed_dictionaries({"train": st.just(True), "optimizer": OPTIMIZERS}),
         st.fixed_dictionaries({"qps": st.sampled_from([None, 1e4, 1e9])}),
     ),
+    examples=(12, 25),
 )
 def test_pool(machine, engine, alpha, bag, placement, job):
     trace = f"zipf:alpha={alpha},rows=1e5,tables=3,bags=128,bag={bag}"
@@ -95,8 +96,7 @@ def test_pool(machine, engine, alpha, bag, placement, job):
         check(run, machine)
 
 
-@settings(max_examples=25)
-@given(
+@given_some(
     machines(),
     ENGINES,
     ALPHAS,
@@ -108,6 +108,7 @@ def test_pool(machine, engine, alpha, bag, placement, job):
         [(policy, "plain") for policy in ("bounce", "pooled-p2p", "frugal", "prefetch")]
         + [(policy, memory) for policy in ("fifo", "prefetch") for memory in ("cpu", "pool")]
     ),
+    examples=(12, 25),
 )
 def test_embed(machine, engine, alpha, bag, devices, optimizer, learner, design):
     (run,) = nearmem.train_embeddings(

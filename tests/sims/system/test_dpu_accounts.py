@@ -21,6 +21,7 @@ from nearmem.sims.system.events import Part
 from nearmem.sims.system.platform import System
 from tests.host_driver.upmem.conftest import built  # noqa: F401
 from tests.sims.experiments.linear import ALGORITHMS, train
+from tests.sizes import given_some
 
 RATE = st.sampled_from([1e-3, 0.3, 30])
 LINK = {
@@ -123,8 +124,9 @@ def test_kernel(tmp_path_factory, keys, only, rounds):
     check(run_kernel(job, setup).runs[0], setup.machine, 4)
 
 
-@settings(max_examples=10)
-@given(KEYS, st.sampled_from(["host subsets", "queues pipeline", "queues threads"]))
+@given_some(
+    KEYS, st.sampled_from(["host subsets", "queues pipeline", "queues threads"]), examples=(5, 10)
+)
 def test_upmem(built, keys, command):  # noqa: F811
     setup = Setup(machine=load_machine("upmem", keys | {"dpu.dpus_per_rank": 2}))
     job = UpmemJob(command=["sh", "-c", f'cd "$0" && ./{command}', str(built)])

@@ -11,6 +11,7 @@ from nearmem.models.machine import load_machine
 from nearmem.sims.bench.published.dram import DRAMSIM3, OTHER_STANDARDS, compared
 from nearmem.sims.system.memory.controllers import Command, Controllers, Mode, in_unit
 from tests.sims.blocks.pool.timing_checker import broken_rules
+from tests.sizes import in_full
 
 GAPS = ["t_rcd", "t_ras", "t_rp", "t_rrd_s", "t_rrd_l", "t_faw", "t_ccd_s", "t_ccd_l"]
 GAPS += ["t_wtr_s", "t_wtr_l", "t_wr", "t_rtp", "t_rtrs", "t_rfc"]
@@ -33,7 +34,7 @@ def log_of(machine, ranks, rows=600, in_flight=None):
 
 
 @pytest.mark.parametrize("preset", STANDARDS)
-@pytest.mark.parametrize(("ranks", "in_flight"), [(1, None), (1, 2), (2, None), (8, None)])
+@pytest.mark.parametrize(("ranks", "in_flight"), [(1, None), (1, 2), in_full(2, None), (8, None)])
 def test_no_rule_is_broken(preset, ranks, in_flight):
     machine = machine_with(preset)
     log = log_of(machine, ranks, in_flight=in_flight)

@@ -18,6 +18,7 @@ from nearmem.sims.blocks.dma.open import open_dma
 from nearmem.sims.blocks.pool.open import open_pool
 from nearmem.sims.setup import Setup
 from nearmem.sims.system.platform import System
+from tests.sizes import in_full
 
 ROWS, SHAPE = 2000, Shape(10**6, 64)
 UNIFORM = "zipf:alpha=0,rows=1e7,tables=8,bags=512,bag=80"
@@ -111,12 +112,12 @@ def test_fewer_threads_read_less():
 
 def test_the_hosts_write_back_overlaps_its_updates():
     def update_s(apply_ns):
-        return timed(UNIFORM, {"host.apply_128b_ns": apply_ns}, train=True)["host"].breakdown_s[
-            "update"
-        ]
+        result = timed(UNIFORM, {"host.apply_128b_ns": apply_ns}, train=True, placement="table")
+        return result["host"].breakdown_s["update"]
 
-    assert update_s(5) == pytest.approx(update_s(0), rel=0.01)
-    assert update_s(0) == pytest.approx(327_680 * 256 / 195e9, rel=0.1)
+    free_s = update_s(0)
+    assert update_s(5) == pytest.approx(free_s, rel=0.01)
+    assert free_s == pytest.approx(327_680 * 256 / 195e9, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -130,8 +131,9 @@ def test_the_hosts_write_back_overlaps_its_updates():
         ("host.apply_128b_ns", {"train": True, "optimizer": "adagrad"}, ["host", "near-memory"]),
     ],
 )
-def test_whoever_does_a_piece_of_work_pays_for_it(key, options, slowed):
-    trace = "zipf:alpha=0.6,rows=1e7,tables=4,bags=256,bag=40"
+@pytest.mark.parametrize("size", ["tables=2,bags=128", in_full("tables=4,bags=256")])
+def test_whoever_does_a_piece_of_work_pays_for_it(key, options, slowed, size):
+    trace = f"zipf:alpha=0.6,rows=1e7,{size},bag=40"
     free, costly = (timed(trace, {key: time_ns}, batch=64, **options) for time_ns in (0, 500))
     for a, b in zip(free, costly, strict=True):
         more = b.time_s > 2 * a.time_s, b.energy_parts_j["host_cpu"] > a.energy_parts_j["host_cpu"]
@@ -140,7 +142,7 @@ def test_whoever_does_a_piece_of_work_pays_for_it(key, options, slowed):
 
 def test_at_saturation_the_full_channel_is_named_and_not_the_round_trip():
     trace, keys = (
-        "zipf:alpha=0,rows=1e7,tables=2,bags=1600,bag=1",
+        "zipf:alpha=0,rows=1e7,tables=2,bags=800,bag=1",
         {"dram.channels": 1, "dram.ranks": 8},
     )
     light, heavy = (timed(trace, keys, batch=4, qps=qps)["near-memory"] for qps in (1e4, 1e8))

@@ -14,6 +14,7 @@ from nearmem.host_driver.data.zipf import scatter
 from nearmem.host_driver.pooling.layout import Shape
 from nearmem.sims.system.memory.warm import warm_rows
 from tests import recnmp
+from tests.sizes import in_full
 
 LINES = 4096
 
@@ -49,7 +50,7 @@ class Lru:
         ("mlperf:rows=2000", [64] * 26),
     ],
 )
-@pytest.mark.parametrize("lookups", [1500, 6000])
+@pytest.mark.parametrize("lookups", [1500, in_full(6000)])
 def test_a_preloaded_cache_hits_as_often_as_one_that_has_long_been_in_use(spec, row_bytes, lookups):
     generator = parse_generator(spec, seed=1)
     per_step = sum(generator.bag_sizes)
@@ -91,7 +92,7 @@ def test_a_row_leads_back_to_its_rank(rows, key):
 SMALL_CACHE = {"machine": recnmp({"host.cache_mb": 4}), "engine": "model"}
 
 
-@pytest.mark.parametrize("train", [False, True])
+@pytest.mark.parametrize("train", [False, in_full(True)])
 @pytest.mark.parametrize("law", ["alpha=0,rows=4000", "alpha=1,rows=1e6"])
 def test_short_and_long_traces_of_one_distribution_give_the_same_ratio(law, train):
     options = {"batch": 16, "dim": 32, "train": train, "timing_only": True, **SMALL_CACHE}

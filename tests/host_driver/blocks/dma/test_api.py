@@ -9,6 +9,7 @@ from nearmem.host_driver.blocks.dma.api import HOST, Rows, TransferError
 from nearmem.host_driver.blocks.dma.driver import RING_ENTRIES
 from nearmem.models.errors import InputError
 from tests.sims.blocks.dma.traffic import run_random
+from tests.sizes import in_full
 
 
 @pytest.mark.parametrize("jitter_ns", [0, 2000])
@@ -16,7 +17,7 @@ def test_random_transfers_move_their_bytes_and_no_others(simulate, engine, jitte
     assert len(run_random(simulate(engine, 3, pcie__jitter_ns=jitter_ns), 1, 300)) == 300
 
 
-@pytest.mark.parametrize(("payload", "read"), [(128, 4096), (4096, 128), (4096, 4096)])
+@pytest.mark.parametrize(("payload", "read"), [(128, 4096), (4096, 128), in_full(4096, 4096)])
 def test_any_payload_and_read_limit(simulate, payload, read):
     limits = {"pcie__max_payload_bytes": payload, "pcie__max_read_bytes": read}
     scarce = {"pcie__completion_buffer_bytes": 4096, "pcie__posted_credit_bytes": 4096}

@@ -71,7 +71,7 @@ def test_an_elf_file_is_known_by_its_content(source, tmp_path):
         program_from(path, DEFAULT)
 
 
-@pytest.mark.parametrize("rounds", [150, pytest.param(5000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("rounds", [60, pytest.param(5000, marks=pytest.mark.full)])
 def test_a_damaged_elf_file_is_refused_or_runs(source, rounds):
     image = compile_program(source(GREETING), DEFAULT, tasklets=2).image
     elf, rng = ELFFile(io.BytesIO(image)), random.Random(0)

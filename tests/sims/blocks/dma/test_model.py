@@ -6,6 +6,7 @@ from nearmem.host_driver.embedding.frugal.policies import POLICIES
 from nearmem.models.machine import load_machine
 from nearmem.sims.blocks.dma.model.checked import SHORTEST_RUN_S, unchecked
 from nearmem.sims.blocks.dma.model.fit import fitted_delays
+from tests.sizes import in_full
 
 # The links decide: with its usual 500 µs of compute, a step would hide any error.
 LINK_BOUND = ["device.measured_step_us=3", "host.queue_op_ns=0", "host.apply_128b_ns=1"]
@@ -32,7 +33,13 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize(
+    "job",
+    [
+        in_full(job) if job in ("many rows", "all hot", "slow link", "slow engine") else job
+        for job in JOBS
+    ],
+)
 def test_every_policy_is_within_10_percent_of_the_rtl(cli, job):
     options, keys = JOBS[job]
     command = f"embed {options} --learner lookup --steps 3 --policy {','.join(POLICIES)}".split()

@@ -18,6 +18,7 @@ from nearmem.sims.system.memory.controllers import Command
 from tests.hdl.pool import jobs, packets
 from tests.sanitizer import run_sanitized
 from tests.sims.blocks.pool.timing_checker import broken_rules
+from tests.sizes import in_full
 
 
 def finish(units, count):
@@ -77,7 +78,7 @@ def bursts_per_s(machine, row_bytes, ranks=1, bag=80, bursts=60_000):
         return bus.units * count * bag * row_bytes / 64 / units.now_ps * 1e12
 
 
-@pytest.mark.parametrize("row_bytes", [64, 128, 256, 512])
+@pytest.mark.parametrize("row_bytes", [64, in_full(128), in_full(256), 512])
 @pytest.mark.parametrize(
     ("preset", "ranks"), [("ddr4-2400", 1), ("ddr4-3200", 1), ("recnmp", 2), ("ddr5-4800", 1)]
 )

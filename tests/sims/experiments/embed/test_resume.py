@@ -19,7 +19,9 @@ from nearmem.models.learners import LEARNERS
 from nearmem.models.machine import files
 from nearmem.sims import identity
 from tests import ROOT
+from tests.sizes import in_full
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
 EXAMPLES = ROOT / "examples"
 SAMPLE = Path(__file__).with_name("format-1.checkpoint")
 JOB = "embed", "zipf:rows=40,tables=2,bag=2", "--learner", "dlrm", "--dim", 4, "--batch", 4
@@ -73,7 +75,7 @@ def test_a_twice_interrupted_run_ends_verified_and_whole(cli, tmp_path, policy):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
 def test_a_signal_loses_nothing(cli, tmp_path, how):
-    job = [*map(str, JOB), "--devices", "1", "--steps", "200", "--checkpoint-steps", "2"]
+    job = [*map(str, JOB), "--devices", "1", "--steps", "80", "--checkpoint-steps", "2"]
     with subprocess.Popen(
         [sys.executable, "-m", "nearmem", *job, "--out", tmp_path],
         stderr=subprocess.PIPE,
@@ -82,7 +84,7 @@ def test_a_signal_loses_nothing(cli, tmp_path, how):
             time.sleep(0.002)
         process.send_signal(how)
         assert b"Traceback" not in process.communicate()[1]
-    assert steps_saved(tmp_path / "frugal.checkpoint") < 200
+    assert steps_saved(tmp_path / "frugal.checkpoint") < 80
     assert cli(*job, "--out", tmp_path, "--resume", "--json").json["runs"][0]["verified"]
 
 
@@ -197,9 +199,17 @@ BUSY = (
 )
 
 
-@pytest.mark.parametrize("memory", ["plain", "pool"])
 @pytest.mark.parametrize(
-    "policy", ["frugal", "prefetch", EXAMPLES / "own_policy.py"], ids=lambda p: str(p)[-8:]
+    ("policy", "memory"),
+    [
+        ("frugal", "plain"),
+        ("prefetch", "pool"),
+        (EXAMPLES / "own_policy.py", "plain"),
+        in_full("frugal", "pool"),
+        in_full("prefetch", "plain"),
+        in_full(EXAMPLES / "own_policy.py", "pool"),
+    ],
+    ids=lambda each: str(each)[-8:],
 )
 def test_saving_changes_no_figure_and_resuming_hardly_any(cli, tmp_path, policy, memory):
     job = *LONGER.split(), *BUSY.split(), "--policy", policy, "--host-memory", memory

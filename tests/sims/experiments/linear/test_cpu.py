@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
@@ -18,6 +18,7 @@ from nearmem.sims.report.quantities import quantity
 from nearmem.sims.setup import Setup
 from tests.sims.experiments.linear import dense, one_hot, train, valued
 from tests.sims.experiments.linear.test_resume import break_once
+from tests.sizes import given_some
 
 MODEL = Setup(engine="model")
 
@@ -95,14 +96,14 @@ def test_only_the_weights_in_common_use_need_fit_the_caches():
     assert small < skewed < 1.3 * small < uniform / 2
 
 
-@settings(max_examples=15)
-@given(
+@given_some(
     st.sampled_from(["dense:features=40", "sparse:features=300,nonzeros=7"]),
     st.integers(2, 1500),
     st.sampled_from([1, 2, 3, 56]),
     st.sampled_from([0, 0.01, 105]),
     st.sampled_from([0, 2048]),
     st.sampled_from([None, 1, 7]),
+    examples=(8, 15),
 )
 def test_each_value_is_paid_for_once_an_epoch(shape, samples, threads, cache_mb, own_kib, steps):
     keys = {"host.threads": threads, "host.cache_mb": cache_mb, "host.core_cache_kib": own_kib}

@@ -8,6 +8,7 @@ from nearmem import Machine
 from nearmem.sims.bench.published.linear import figures
 from nearmem.sims.setup import Setup
 from tests.sims.experiments.linear import ML, dense, one_hot, train, valued
+from tests.sizes import in_full
 
 MODEL, TIMING = Setup(engine="model"), Setup(engine="model", timing_only=True)
 FULL = pytest.mark.full
@@ -17,9 +18,9 @@ FULL = pytest.mark.full
     ("data", "batch"),
     [
         (dense(300, 64), 16),
-        (dense(130, 30), 1),
+        in_full(dense(130, 30), 1),
         (dense(40, 700), 5),
-        (one_hot(1500, 123, 14), 16),
+        in_full(one_hot(1500, 123, 14), 16),
         (one_hot(1000, 900, 39), 250),
         (one_hot(400, 20_000, 39), 64),
         pytest.param(dense(32, 4096), 8, marks=FULL),
@@ -63,7 +64,9 @@ def test_training_on_2048_dpus():
     assert all(run.metrics["auc"] > 0.9 for run in result)
 
 
-@pytest.mark.parametrize("spec", ["dense:samples=2e4,features=100", "sparse:samples=4e4"])
+@pytest.mark.parametrize(
+    "spec", ["dense:samples=2e4,features=100", "sparse:samples=1e4", in_full("sparse:samples=4e4")]
+)
 def test_timing_only_takes_the_models_time(spec):
     runs = (train(spec, setup=setup, dpus=16, epochs=1) for setup in (MODEL, TIMING))
     for model, timed in zip(*runs, strict=True):
@@ -72,12 +75,14 @@ def test_timing_only_takes_the_models_time(spec):
         assert (timed.digest, timed.metrics["auc"], timed.counters["saturations"]) == (None,) * 3
 
 
+@pytest.mark.full
 def test_the_papers_bytes():
     assert [each.error for each in figures(Machine()) if "bytes" in each.what] == pytest.approx(
         [0, 0, 0], abs=1e-3
     )
 
 
+@pytest.mark.full
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_the_papers_largest_run_takes_under_a_gigabyte():
     command = (

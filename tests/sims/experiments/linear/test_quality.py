@@ -12,6 +12,7 @@ from nearmem import LinearClassifier
 from nearmem.host_driver.data import read_labelled
 from nearmem.sims.setup import Setup
 from tests.sims.experiments.linear import ALGORITHMS, dense, train
+from tests.sizes import in_full
 
 LOSSES = ["lr", pytest.param("svm", marks=pytest.mark.full)]
 
@@ -20,9 +21,9 @@ LOSSES = ["lr", pytest.param("svm", marks=pytest.mark.full)]
 @pytest.mark.parametrize(
     ("files", "least"),
     [
-        (["a9a/a9a", "a9a/a9a.t"], {"accuracy": 0.84, "auc": 0.895}),
+        in_full(["a9a/a9a", "a9a/a9a.t"], {"accuracy": 0.84, "auc": 0.895}),
         (["agaricus/agaricus.txt.train", "agaricus/agaricus.txt.test"], {"accuracy": 0.99}),
-        (["criteo/train.csv", "criteo/dev.csv", "criteo/test.csv"], {"auc": 0.69}),
+        in_full(["criteo/train.csv", "criteo/dev.csv", "criteo/test.csv"], {"auc": 0.69}),
     ],
     ids=["a9a", "agaricus", "criteo"],
 )
@@ -35,7 +36,7 @@ def test_real_data(data, files, least, loss):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize("load", [load_breast_cancer, load_digits])
+@pytest.mark.parametrize("load", [load_breast_cancer, in_full(load_digits)])
 def test_unscaled_data_comes_within_a_point_of_scikit_learn(load, loss):
     x, y = load(return_X_y=True)
     y, folds = y > y.max() / 2, StratifiedKFold(4, shuffle=True, random_state=0)
@@ -67,6 +68,7 @@ def test_a_large_penalty_and_class_weights_give_the_true_minimum(algorithm, pena
         assert np.abs(pull).max() < 1.1
 
 
+@pytest.mark.full
 def test_on_sorted_shards_admm_undoes_the_drift_that_averaging_keeps(data):
     training, test = read_labelled(data / "a9a/a9a", [data / "a9a/a9a.t"])
     settings = {"dpus": 256, "epochs": 30, "shards": "sorted", "local_steps": "epoch"}

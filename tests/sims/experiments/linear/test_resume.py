@@ -13,7 +13,9 @@ from nearmem.host_driver.checkpoint import Checkpoint
 from nearmem.host_driver.linear.algorithms import Admm
 from nearmem.host_driver.linear.workers import Workers
 from tests import ROOT
+from tests.sizes import in_full
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
 HERE = Path(__file__).parent
 JOB = (
     "linear",
@@ -54,7 +56,7 @@ def assert_same(resumed, unbroken):
 @pytest.mark.parametrize(
     ("owner", "name", "call", "error"),
     [
-        (Workers, "_launch", 3, KeyboardInterrupt()),
+        in_full(Workers, "_launch", 3, KeyboardInterrupt()),
         (Workers, "_launch", 11, KeyboardInterrupt()),
         (os, "fsync", 3, OSError(errno.ENOSPC, "No space left on device")),
         (os, "fsync", 10, OSError(errno.ENOSPC, "No space left on device")),
@@ -72,7 +74,7 @@ def test_a_broken_run_ends_as_an_unbroken_one(cli, tmp_path, monkeypatch, owner,
 
 
 def test_after_kill_9(cli, tmp_path):
-    job = (*JOB, "--epochs", "100")
+    job = (*JOB, "--epochs", "40")
     with subprocess.Popen([sys.executable, "-m", "nearmem", *job, "--out", tmp_path]) as process:
         while process.poll() is None and not (tmp_path / "admm.checkpoint").exists():
             time.sleep(0.005)

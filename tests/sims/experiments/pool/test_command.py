@@ -14,6 +14,7 @@ from nearmem.sims.native.options import NativeOptions
 from nearmem.sims.setup import Setup
 from tests import recnmp
 from tests.sims.experiments.pool import compare_pooling
+from tests.sizes import in_full
 
 SMALL = "zipf:alpha=0.9,rows=1e5,tables=3,bags=48,bag=10"
 UNIFORM = "zipf:alpha=0,rows=1e7,tables=8,bag=80,bags="
@@ -74,7 +75,8 @@ def test_the_result(cli, tmp_path):
         (SMALL, {"row_format": "fp16", "mode": "max"}),
         (SMALL, {"row_format": "int8"}),
         (SMALL, {"machine": machine("dram.channels=2", "pool.ranks_per_unit=2")}),
-        ("mlperf:bags=32", {}),
+        ("mlperf:bags=8", {}),
+        in_full("mlperf:bags=32", {}),
         ("zipf:tables=8,bags=512,bag=1", {}),
         ("zipf:alpha=0,rows=1e7,tables=2,bags=512,bag=40", {"dim": 16, "ranks": 2}),
     ],

@@ -17,6 +17,7 @@ from nearmem.sims.experiments.pool.run import PoolJob
 from nearmem.sims.report.verdicts import factor
 from tests import recnmp
 from tests.sims.experiments.pool import compare_pooling
+from tests.sizes import in_full
 
 EIGHT_CHANNELS = {"dram.channels": 8, "dram.ranks": 16, "host.cache_mb": 256}
 MACHINES = [None, {"dram.ranks": 4}, EIGHT_CHANNELS, "server", "server-2dpc", "cxl"]
@@ -49,7 +50,8 @@ def random_case(seed, machines):
 
 
 CASES = [
-    *((seed, MACHINES[:1]) for seed in range(4)),
+    *((seed, MACHINES[:1]) for seed in (0, 2, 3)),
+    in_full(1, MACHINES[:1]),
     *(pytest.param(seed, MACHINES, marks=pytest.mark.full) for seed in range(4, 60)),
 ]
 
@@ -144,8 +146,12 @@ def test_rows_that_the_host_rewrites_leave_the_units_caches_with_values_and_with
     assert run.counters["cache_misses"] == sum(len(set(own.tables[0].indices)) for own in batches)
 
 
-def test_auto_spares_the_host_from_joining_many_partial_sums():
-    trace, options = "mlperf:alpha=1.05,rows=1e6,bags=256", {"machine": EIGHT_CHANNELS, "dim": 32}
+@pytest.mark.parametrize("bags", [64, in_full(256)])
+def test_auto_spares_the_host_from_joining_many_partial_sums(bags):
+    trace, options = (
+        f"mlperf:alpha=1.05,rows=1e6,bags={bags}",
+        {"machine": EIGHT_CHANNELS, "dim": 32},
+    )
     auto, row = (
         timed(trace, placement=kind, **options)["near-memory"] for kind in ("units", "row")
     )
@@ -153,7 +159,7 @@ def test_auto_spares_the_host_from_joining_many_partial_sums():
     assert auto.time_s < row.time_s
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "rowwise-adagrad"])
+@pytest.mark.parametrize("optimizer", [in_full("sgd"), "rowwise-adagrad"])
 def test_large_tables_load_and_fill_the_units_evenly_in_training(optimizer):
     machine = recnmp({"dram.channels": 8})
     job = PoolJob(dim=128, batch=2048, train=True, optimizer=optimizer)
@@ -269,8 +275,9 @@ def test_relieving_the_bottleneck_shortens_the_run(run, trace, options, machine,
     assert after.time_s < 0.8 * before.time_s
 
 
-def test_latency_grows_with_load_as_in_a_queue_with_fixed_service():
-    trace = "zipf:alpha=0,rows=1e7,tables=2,bags=1600,bag=80"
+@pytest.mark.parametrize("tables", [1, in_full(2)])
+def test_latency_grows_with_load_as_in_a_queue_with_fixed_service(tables):
+    trace = f"zipf:alpha=0,rows=1e7,tables={tables},bags=1600,bag=80"
     light = timed(trace, batch=8, dim=32, ranks=4, qps=1000)
     service_s = light["host"].metrics["p50_s"]
     assert light["host"].metrics["max_qps"] == pytest.approx(1 / service_s, rel=0.05)
@@ -367,7 +374,11 @@ def test_a_model_run_outside_its_checked_range_says_so():
 
 @pytest.mark.parametrize(
     ("trace", "dim"),
-    [("alpha=0,rows=1e3,tables=12", 128), ("alpha=1.3,rows=1e5,tables=3", 16)],
+    [
+        ("alpha=0,rows=1e3,tables=3", 128),
+        in_full("alpha=0,rows=1e3,tables=12", 128),
+        ("alpha=1.3,rows=1e5,tables=3", 16),
+    ],
 )
 def test_the_models_host_keeps_its_time_when_few_rows_miss_the_cache(trace, dim):
     trace, options = f"zipf:{trace},bags=128,bag=80", {"ranks": 4, "dim": dim, "batch": 128}
