@@ -12,7 +12,6 @@ from hypothesis import HealthCheck, settings
 
 import tests
 from nearmem.cli.main import main
-from nearmem.host_driver import cache
 from nearmem.sims.native.options import BACKENDS
 
 pytest_plugins = ["tests.fixtures.dma", "tests.fixtures.dpu"]
@@ -41,23 +40,6 @@ def pytest_collection_finish():
     """What has been imported stays, so the garbage collector need not visit it again and again."""
     gc.collect()
     gc.freeze()
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _builds_are_hashed_once():
-    """Every simulation opens the same few builds. A test that damages one has its own cache."""
-    is_intact, folder, intact = cache._is_intact, cache.cache_folder(), set()
-
-    def once(entry):
-        if entry not in intact and not is_intact(entry):
-            return False
-        if entry.parent == folder:
-            intact.add(entry)
-        return True
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cache, "_is_intact", once)
-        yield
 
 
 @pytest.fixture(scope="session")

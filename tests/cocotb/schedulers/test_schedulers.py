@@ -9,12 +9,11 @@ full = pytest.mark.full
 QUICK_HOST = {"device.measured_step_us": 0.3, "host.reaction_ns": 200, "pcie.doorbell_ns": 20}
 
 
-@full
 @pytest.mark.parametrize(
     ("preset", "dpus", "epochs", "samples", "features", "batch", "breaks"),
     [
         ("dpu-ml", 3, 3, 12, 3, 4, ["loses a model"]),
-        ("default", 8, 6, 128, 8, 8, ["loses a model", "sends no duals"]),
+        pytest.param("default", 8, 6, 128, 8, 8, ["loses a model", "sends no duals"], marks=full),
     ],
     ids=["3 DPUs", "8 DPUs"],
 )
