@@ -78,7 +78,7 @@ def test_a_checkpoint_resumes(cli, resume, monkeypatch, folder, digest):
     [
         ("first-gpu", PLAIN),
         ("gpu", PLAIN),
-        ("server", "912f1557784934566fce4c6f5f56ab44"),
+        ("server", None),
         ("first-linear", "2f8d747f322c650044ae59b2e1454bbe"),
         ("upmem", "802ac53045818af378f6888aeb0ce13c"),
         ("own-algorithm", "cab56933d46de684fc84251106232ceb"),
@@ -90,7 +90,13 @@ def test_the_same_command_goes_on_with_the_stored_machine(resume, folder, digest
         del stored["host"]["memory_gb_per_s"]  # it follows from the DRAM
     for _ in range(2):  # the second time from today's checkpoint, and beside a result
         result = resume(folder).json
-        assert result["runs"][0]["digest"].startswith(digest)
+        if digest:
+            assert result["runs"][0]["digest"].startswith(digest)
+        else:  # DLRM's last bits depend on the CPU's BLAS, so compare with the release's arrays
+            with np.load(f"{folder}/frugal.npz") as found, np.load(f"{folder}-end.npz") as end:
+                assert set(found) == set(end)
+                for name in end:
+                    np.testing.assert_allclose(found[name], end[name], 1e-6, 1e-8, err_msg=name)
         assert (
             dict(flattened(stored)).items() <= dict(flattened(result["config"]["machine"])).items()
         )

@@ -1,7 +1,6 @@
 import tomllib
 from functools import partial
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -88,7 +87,8 @@ def test_a_kernel_that_skips_its_work_is_caught(monkeypatch, kernel, work):
 
 
 def test_sgd_on_other_data_is_caught(monkeypatch):
-    monkeypatch.setattr(sgd, "_repeated", lambda array, copies: np.zeros_like(array))
+    repeated = sgd._repeated  # it also aligns and pads the data, as the kernels require
+    monkeypatch.setattr(sgd, "_repeated", lambda array, copies: repeated(0 * array, copies))
     with pytest.raises(MismatchError, match="`dense` gave another result"):
         sgd.Sgd(repeats=1, seed=0).rates()
 
